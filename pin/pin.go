@@ -1,0 +1,30 @@
+// Package pin holds the module requirements until every package that needs them exists.
+package pin
+
+import (
+	_ "deps.dev/util/semver"
+	_ "github.com/elastic/go-seccomp-bpf"
+	_ "github.com/goccy/go-yaml"
+	_ "github.com/google/cel-go/cel"
+	_ "github.com/google/go-cmp/cmp"
+	_ "github.com/google/go-github/v93/github"
+	_ "github.com/google/jsonschema-go/jsonschema"
+	_ "github.com/jackc/pgx/v5/pgxpool"
+	_ "github.com/landlock-lsm/go-landlock/landlock"
+	_ "github.com/modelcontextprotocol/go-sdk/mcp"
+	_ "github.com/nats-io/nats-server/v2/server"
+	_ "github.com/nats-io/nats.go"
+	_ "github.com/pelletier/go-toml/v2"
+	_ "github.com/rogpeppe/go-internal/testscript"
+	_ "github.com/slack-go/slack/socketmode"
+	_ "github.com/spf13/cobra"
+	_ "github.com/temporalio/ui-server/v2/server"
+	_ "github.com/wneessen/go-mail"
+	_ "go.temporal.io/sdk/worker"
+	_ "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
+	_ "go.temporal.io/server/schema/sqlite"
+	_ "go.temporal.io/server/temporal"
+	_ "golang.org/x/term"
+	_ "mvdan.cc/sh/v3/syntax"
+	_ "pgregory.net/rapid"
+)
