@@ -21,3 +21,7 @@ type ValidatorRule struct {
 	// SQL is a run of consecutive words in a statement: "drop index".
 	SQL string `toml:"sql"`
 }
+
+func (v *Validator) defaults(*Config) {}
+
+func (v *Validator) check(*Config) error { return nil }

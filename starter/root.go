@@ -1,0 +1,87 @@
+// Package starter is the command line and the MCP server: thin clients of the engine.
+package starter
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/cobra"
+)
+
+// Exit statuses. A command's plain error gives exitUnable.
+const (
+	exitRefused = 1 // the run did not succeed, a finding blocks or a command is rejected
+	exitUnable  = 2 // bad usage or input, or a guard could not do its job
+)
+
+// exitStatus ends the command with that status, printing nothing more.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+// Main runs the command line and returns the exit status.
+// A command's context ends at the first SIGINT or SIGTERM; the second kills the process.
+func Main() int {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop)
+
+	cmd, err := rootCommand().ExecuteContextC(ctx)
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	if err == nil {
+		return 0
+	}
+	fmt.Fprintln(os.Stderr, "autonomic:", plain(err.Error()))
+	if wantsJSON(cmd) {
+		_ = printJSON(cmd, map[string]string{"error": err.Error()})
+	}
+	return exitUnable
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "autonomic",
+		Short:         "Let AI agents do real work without trusting them",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.PersistentFlags().Bool("json", false, "print one JSON value")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(slices.Concat(
+		checkCommands(), scanCommands(), validateCommands(), sandboxCommands(), vmCommands(),
+		memoryCommands(), eventCommands(), doctorCommands(),
+	)...)
+	explainUsage(root)
+	return root
+}
+
+// explainUsage makes wrong arguments, and a missing or unknown subcommand, an error that shows the usage.
+func explainUsage(parent *cobra.Command) {
+	for _, cmd := range parent.Commands() {
+		if !cmd.Runnable() {
+			cmd.Args = cobra.NoArgs
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+				cmd.PrintErr(cmd.UsageString())
+				return exitStatus(exitUnable)
+			}
+		}
+		if check := cmd.Args; check != nil {
+			cmd.Args = func(cmd *cobra.Command, args []string) error {
+				if err := check(cmd, args); err != nil {
+					return fmt.Errorf("%w\nusage: %s", err, cmd.UseLine())
+				}
+				return nil
+			}
+		}
+		explainUsage(cmd)
+	}
+}
