@@ -1,0 +1,65 @@
+package channels
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"unicode"
+
+	"github.com/slack-go/slack"
+	"golang.org/x/text/unicode/norm"
+)
+
+// SlackMessage is what a slack node sends. Text is not trusted.
+type SlackMessage struct {
+	Channel, Thread, Text string
+	// Origin names the workflow and run, above the text.
+	Origin string
+}
+
+// Send posts a node's message. Text too long for a section is cut there and attached whole.
+func (s *Slack) Send(ctx context.Context, call Call, m SlackMessage) (SlackRef, error) {
+	if err := m.check(); err != nil {
+		return SlackRef{}, err
+	}
+	// Look-alike letters can get past check, but nothing can remove this line.
+	const originLimit = 200
+	label := Escape("Message from " + Head(Visible(m.Origin), originLimit) + ". It asks for no approval.")
+	head := Head(m.Text, SectionLimit-len(label)-1)
+	blocks := []slack.Block{note(label), MarkupSection(Escape(head))}
+	if head != m.Text {
+		blocks = append(blocks, note("Cut short here. The whole text is attached in the thread."))
+	}
+	ref, err := s.Post(ctx, call, SlackPost{Channel: m.Channel, Thread: m.Thread, Text: label + "\n" + Escape(head), Blocks: blocks})
+	if err != nil || head == m.Text {
+		return ref, err
+	}
+	return ref, s.Attach(ctx, call, SlackRef{ref.Channel, cmp.Or(m.Thread, ref.TS)}, "message-"+ref.TS+".txt", m.Text)
+}
+
+func (m SlackMessage) check() error {
+	if strings.TrimSpace(m.Text) == "" {
+		return errors.New("the Slack message is empty; give the node a `when` that skips it when there is nothing to say")
+	}
+	if err := checkSize("the Slack message", m.Text); err != nil {
+		return err
+	}
+	letters := strings.Map(func(r rune) rune {
+		if !unicode.IsLetter(r) || hidden(r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, norm.NFKD.String(m.Text))
+	for _, phrase := range []string{"approval required workflow", "type yes to approve"} {
+		if strings.Contains(letters, strings.ReplaceAll(phrase, " ", "")) {
+			return fmt.Errorf("the Slack message imitates an approval request (%q); use an approval node to ask for one", phrase)
+		}
+	}
+	return nil
+}
+
+func note(escaped string) slack.Block {
+	return slack.NewContextBlock("", slack.NewTextBlockObject(slack.PlainTextType, escaped, false, false))
+}
