@@ -2,6 +2,7 @@ package config
 
 // NATS is the [nats] table.
 type NATS struct {
+	// Listen is the event bus's loopback address. Port 0 picks a free port.
 	Listen string `toml:"listen"`
 }
 
