@@ -1,0 +1,118 @@
+package workflows
+
+import (
+	"cmp"
+	"strconv"
+	"time"
+
+	"go.temporal.io/sdk/workflow"
+)
+
+// HeartbeatTimeout is how long a step may go unheard of before Temporal gives it to a worker again.
+const HeartbeatTimeout = 10 * time.Second
+
+// step takes one step to its end. The caller has counted it as busy.
+func (r *run) step(ctx workflow.Context, key string) *Outcome {
+	request := ""
+	for {
+		wakes := r.wakes
+		outcome := r.advance(ctx, key)
+		if outcome.Wait == nil || outcome.Wait.Request != request {
+			// A rescan or a timeout closes a request with no signal, and other steps may wait on it.
+			r.settled[request] = request != ""
+			request = ""
+		}
+		r.busy--
+		switch {
+		case outcome.State != "":
+			return &outcome
+		case outcome.Wait != nil:
+			request = outcome.Wait.Request
+			r.wait(ctx, key, outcome.Wait, wakes)
+		case outcome.Enter != nil:
+			r.enter(ctx, key, outcome.Enter)
+		}
+		r.busy++
+	}
+}
+
+// advance has the worker take a step as far as it can go. A local activity starts it, because
+// that costs no round trip; if it takes long, a heartbeating activity attaches to it.
+func (r *run) advance(ctx workflow.Context, key string) (outcome Outcome) {
+	r.await(ctx, func() bool { return !r.yielding && !r.full(ctx) && r.broken == nil })
+	if r.calls++; r.calls%callsPerTask == 0 {
+		r.yielding = true
+		_ = workflow.Sleep(ctx, time.Millisecond)
+		r.yielding = false
+	}
+	step, name := Step{Run: r.id, Key: key}, summary(cmp.Or(key, "the run"))
+	err := r.local(ctx, name, &outcome, StepActivity, step)
+	if err == nil && outcome.Running {
+		outcome = Outcome{}
+		err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+			StartToCloseTimeout: 10 * 365 * 24 * time.Hour,
+			HeartbeatTimeout:    HeartbeatTimeout,
+			RetryPolicy:         patientRetries(),
+			Summary:             name,
+		}), AttachActivity, step).Get(ctx, &outcome)
+	}
+	r.fail(err)
+	return outcome
+}
+
+func (r *run) fail(err error) {
+	if r.broken == nil {
+		r.broken = err
+	}
+}
+
+// summary fits the 400 bytes that the server allows.
+func summary(text string) string {
+	if runes := []rune(text); len(runes) > 80 {
+		return "…" + string(runes[len(runes)-79:])
+	}
+	return text
+}
+
+// enter runs the steps inside a step, each as soon as those before it have ended and there is room.
+func (r *run) enter(ctx workflow.Context, key string, inside *Enter) {
+	count := len(inside.Nodes) + len(inside.Items)
+	blockers, followers := make([]int, count), make([][]int, count)
+	for i, node := range inside.Nodes {
+		blockers[i] = len(node.After)
+		for _, before := range node.After {
+			followers[before] = append(followers[before], i)
+		}
+	}
+	var ready []int
+	for i := range count {
+		if blockers[i] == 0 {
+			ready = append(ready, i)
+		}
+	}
+	keyOf := func(i int) string {
+		if inside.Items != nil {
+			return key + "[" + strconv.Itoa(inside.Items[i]) + "]"
+		}
+		return inside.Prefix + inside.Nodes[i].ID
+	}
+
+	underWay, limit := 0, cmp.Or(inside.Parallel, count)
+	for range count {
+		r.await(ctx, func() bool { return len(ready) > 0 && underWay < limit && r.busy < r.parallel })
+		next := ready[0]
+		ready = ready[1:]
+		underWay++
+		r.busy++
+		workflow.Go(ctx, func(ctx workflow.Context) {
+			r.step(ctx, keyOf(next))
+			underWay--
+			for _, follower := range followers[next] {
+				if blockers[follower]--; blockers[follower] == 0 {
+					ready = append(ready, follower)
+				}
+			}
+		})
+	}
+	r.await(ctx, func() bool { return underWay == 0 })
+}
