@@ -1,0 +1,33 @@
+package memory
+
+import (
+	"strconv"
+	"strings"
+	"time"
+)
+
+// ParseTime reads an ISO 8601 date or time, which is UTC unless it names a zone, or a span from
+// now such as 90m, 12h or 30d. An empty text gives the zero time.
+func ParseTime(text string, now time.Time) (time.Time, error) {
+	text = strings.TrimSpace(text)
+	if text == "" {
+		return time.Time{}, nil
+	}
+	if span, err := time.ParseDuration(strings.ToLower(text)); err == nil {
+		return now.Add(span), nil
+	}
+	if count, ok := strings.CutSuffix(strings.ToLower(text), "d"); ok {
+		if days, err := strconv.ParseInt(count, 10, 16); err == nil {
+			return now.AddDate(0, 0, int(days)), nil
+		}
+	}
+	iso := strings.ReplaceAll(strings.Replace(strings.ToUpper(text), " ", "T", 1), " ", "")
+	for _, clock := range []string{"T15:04:05", "T15:04", ""} {
+		for _, zone := range []string{"Z07:00", "Z0700", "Z07", "UTC", ""} {
+			if t, err := time.Parse(time.DateOnly+clock+zone, iso); err == nil && t.UTC().Year() > 1 && t.UTC().Year() <= 9999 {
+				return t, nil
+			}
+		}
+	}
+	return time.Time{}, invalid("%q is not a time; write 2027-03-31, 2027-03-31T12:00:00Z, or a span from now such as 12h or 30d", text)
+}
