@@ -45,13 +45,17 @@ func (s *Snapshot) Land(changes io.Reader, state string, room int64) error {
 
 	turns.Lock()
 	defer turns.Unlock()
-	l := &landing{state: state}
+	l, err := s.stage(io.NewSectionReader(spool, 0, size), state, limit)
 	defer l.finish()
-	st := stager{Snapshot: s, landing: l, left: limit, folders: map[string]string{}, seen: map[string]bool{}}
-	if err := st.read(io.NewSectionReader(spool, 0, size)); err != nil {
+	if err != nil {
 		return err
 	}
 	return l.commit()
+}
+
+func (s *Snapshot) stage(spool *io.SectionReader, state string, limit int64) (*landing, error) {
+	st := stager{Snapshot: s, landing: &landing{state: state}, left: limit, folders: map[string]string{}, seen: map[string]bool{}}
+	return st.landing, st.read(spool)
 }
 
 // stager checks each change, builds new files out of sight and plans the moves that put them in place.
@@ -260,14 +264,15 @@ func sameBytes(root, a, b string) bool {
 			return nil
 		}
 		defer file.Close()
-		hash := sha256.New()
-		if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
+		info, err := file.Stat()
+		if err != nil || !info.Mode().IsRegular() {
 			return nil
-		} else if _, err := io.Copy(hash, file); err != nil {
-			return nil
-		} else {
-			return append(hash.Sum(nil), byte(info.Mode()&0o100))
 		}
+		hash := sha256.New()
+		if _, err := io.Copy(hash, file); err != nil {
+			return nil
+		}
+		return append(hash.Sum(nil), byte(info.Mode()&0o100))
 	}
 	first := digest(a)
 	return first != nil && bytes.Equal(first, digest(b))
