@@ -10,6 +10,7 @@ import (
 	"go.temporal.io/server/chasm"
 	"go.temporal.io/server/common"
 	"go.temporal.io/server/common/authorization"
+	"go.temporal.io/server/common/clock"
 	"go.temporal.io/server/common/cluster"
 	serverconfig "go.temporal.io/server/common/config"
 	"go.temporal.io/server/common/dynamicconfig"
@@ -33,15 +34,19 @@ const clusterName = "active"
 // embed starts Temporal's frontend, history and matching services. Its fourth, the system worker, is
 // left out: schedules run inside history, and the rest of its work serves large clusters.
 func (b *Backend) embed(ctx context.Context, dir string, api net.Listener) error {
-	persistence, err := openStore(ctx, dir, b.Namespace)
+	store, err := openStore(ctx, dir, b.Namespace)
 	if err != nil {
 		return err
+	}
+	notBefore, err := store.timersReadUpTo(ctx)
+	if err != nil {
+		return store.history.unreadable(err)
 	}
 	b.Address = api.Addr().String()
 	logger := newServerLogger(b.logger)
 	wiring := newWiring(logger)
-	server, err := temporal.NewServerFx(serverModule(wiring),
-		temporal.WithConfig(serverConfig(persistence, b.Address)),
+	server, err := temporal.NewServerFx(serverModule(wiring, newSteadyClock(notBefore)),
+		temporal.WithConfig(serverConfig(store.persistence(), b.Address)),
 		temporal.ForServices([]string{string(primitives.FrontendService), string(primitives.HistoryService), string(primitives.MatchingService)}),
 		temporal.WithStaticHosts(staticHosts()),
 		temporal.WithDynamicConfigClient(tuning()),
@@ -77,7 +82,7 @@ func (b *Backend) embed(ctx context.Context, dir string, api net.Listener) error
 
 // serverModule is [temporal.TopLevelModule] with our own wiring between the services, and without the
 // profiler's port or the trace exporters that OTEL_* variables would turn on.
-func serverModule(wiring *wiring) fx.Option {
+func serverModule(wiring *wiring, steady *steadyClock) fx.Option {
 	return fx.Options(
 		fx.Provide(
 			temporal.NewServerFxImpl,
@@ -86,7 +91,7 @@ func serverModule(wiring *wiring) fx.Option {
 			temporal.ApplyClusterMetadataConfigProvider,
 			resource.ArchivalMetadataProvider,
 		),
-		fx.Supply([]trace.SpanExporter{}, wiring),
+		fx.Supply([]trace.SpanExporter{}, wiring, steady),
 		fx.Provide(fx.Annotated{Group: "services,flatten", Target: buildServices}),
 		dynamicconfig.Module,
 		chasm.Module,
@@ -97,12 +102,13 @@ func serverModule(wiring *wiring) fx.Option {
 }
 
 // buildServices resolves the services' dependency graphs side by side, as that is most of a cold start.
-func buildServices(params temporal.ServiceProviderParamsCommon, wiring *wiring) ([]*temporal.ServicesMetadata, error) {
+func buildServices(params temporal.ServiceProviderParamsCommon, wiring *wiring, steady *steadyClock) ([]*temporal.ServicesMetadata, error) {
 	modules := []struct {
 		name   primitives.ServiceName
 		module fx.Option
 	}{
-		{primitives.HistoryService, fx.Options(history.QueueModule, history.Module, replication.Module)},
+		{primitives.HistoryService, fx.Options(history.QueueModule, history.Module, replication.Module,
+			fx.Decorate(func(clock.TimeSource) clock.TimeSource { return steady }))},
 		{primitives.FrontendService, fx.Options(fx.Supply(params.CustomFrontendInterceptors), frontend.Module)},
 		{primitives.MatchingService, matching.Module},
 	}

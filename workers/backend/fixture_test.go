@@ -5,9 +5,12 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 	"time"
 
+	commonpb "go.temporal.io/api/common/v1"
+	taskqueuepb "go.temporal.io/api/taskqueue/v1"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/sdk/worker"
 	"go.temporal.io/sdk/workflow"
@@ -87,8 +90,9 @@ func work(tb testing.TB, c client.Client, more ...func(worker.Worker)) func() {
 		register(w)
 	}
 	check(tb, w.Start())
-	tb.Cleanup(w.Stop)
-	return w.Stop
+	stop := sync.OnceFunc(w.Stop)
+	tb.Cleanup(stop)
+	return stop
 }
 
 func start(tb testing.TB, c client.Client, id string, flow any, args ...any) client.WorkflowRun {
@@ -124,3 +128,8 @@ func parked(ctx workflow.Context) (string, error) {
 func sleeper(ctx workflow.Context, d time.Duration) (string, error) {
 	return "awake", workflow.Sleep(ctx, d)
 }
+
+var (
+	taskQueue    = taskqueuepb.TaskQueue{Name: queue}
+	workflowType = commonpb.WorkflowType{Name: "oneStep"}
+)

@@ -4,9 +4,12 @@ import (
 	"context"
 	"log/slog"
 	"os"
+	"sync"
 	"sync/atomic"
+	"time"
 
 	"go.temporal.io/server/common/log/tag"
+	"golang.org/x/time/rate"
 )
 
 // serverLogger passes the server's errors on. Its warnings are advice to operators of clusters, and
@@ -15,6 +18,9 @@ type serverLogger struct {
 	logger *slog.Logger
 	// stopping lowers the errors of calls that a shutdown cuts off.
 	stopping atomic.Bool
+	// repeats maps a message to its *rate.Sometimes: one fault, such as a full disk, fails hundreds of
+	// calls a second.
+	repeats sync.Map
 }
 
 func newServerLogger(logger *slog.Logger) *serverLogger {
@@ -31,7 +37,8 @@ func (l *serverLogger) Error(message string, tags ...tag.Tag) {
 		l.Warn(message, tags...)
 		return
 	}
-	l.log(slog.LevelError, message, tags)
+	entry, _ := l.repeats.LoadOrStore(message, &rate.Sometimes{Interval: time.Minute})
+	entry.(*rate.Sometimes).Do(func() { l.log(slog.LevelError, message, tags) })
 }
 
 func (l *serverLogger) Panic(message string, tags ...tag.Tag) {

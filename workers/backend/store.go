@@ -12,9 +12,16 @@ import (
 	"time"
 
 	serverconfig "go.temporal.io/server/common/config"
+	"go.temporal.io/server/common/log"
+	"go.temporal.io/server/common/metrics"
+	"go.temporal.io/server/common/persistence"
+	"go.temporal.io/server/common/persistence/serialization"
+	serversql "go.temporal.io/server/common/persistence/sql"
 	"go.temporal.io/server/common/persistence/sql/sqlplugin"
 	sqliteplugin "go.temporal.io/server/common/persistence/sql/sqlplugin/sqlite"
+	"go.temporal.io/server/common/resolver"
 	schema "go.temporal.io/server/schema/sqlite"
+	"go.temporal.io/server/service/history/tasks"
 	"google.golang.org/protobuf/types/known/durationpb"
 )
 
@@ -34,32 +41,58 @@ type database struct {
 	holds func(statement string) bool
 }
 
-// openStore creates or checks the server's databases in dir.
-func openStore(ctx context.Context, dir, namespace string) (serverconfig.Persistence, error) {
-	runs := database{filepath.Join(dir, "history.db"), func(statement string) bool { return !isVisibility(statement) }}
-	list := database{filepath.Join(dir, "visibility.db"), func(statement string) bool {
-		return isVisibility(statement) && !isRareIndex(statement)
-	}}
-	persistence := serverconfig.Persistence{
-		DefaultStore:     "history",
-		VisibilityStore:  "visibility",
-		NumHistoryShards: 1,
-		DataStores:       map[string]serverconfig.DataStore{"history": {SQL: runs.config()}, "visibility": {SQL: list.config()}},
+// store is the server's state on disk.
+type store struct{ history, visibility database }
+
+// openStore creates or checks the databases in dir.
+func openStore(ctx context.Context, dir, namespace string) (*store, error) {
+	s := &store{
+		history: database{filepath.Join(dir, "history.db"), func(statement string) bool { return !isVisibility(statement) }},
+		visibility: database{filepath.Join(dir, "visibility.db"), func(statement string) bool {
+			return isVisibility(statement) && !isRareIndex(statement)
+		}},
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return persistence, err
+		return nil, err
 	}
-	for _, db := range []database{runs, list} {
+	for _, db := range []database{s.history, s.visibility} {
 		if err := db.prepare(ctx); err != nil {
-			return persistence, fmt.Errorf("%s: %w", db.path, err)
+			return nil, fmt.Errorf("%s: %w", db.path, err)
 		}
 	}
 	created, err := schema.NewNamespaceConfig(clusterName, namespace, false, nil)
 	if err != nil {
-		return persistence, err
+		return nil, err
 	}
 	created.Detail.Config.Retention = durationpb.New(retention)
-	return persistence, schema.CreateNamespaces(runs.config(), created)
+	return s, schema.CreateNamespaces(s.history.config(), created)
+}
+
+func (s *store) persistence() serverconfig.Persistence {
+	return serverconfig.Persistence{
+		DefaultStore:     "history",
+		VisibilityStore:  "visibility",
+		NumHistoryShards: 1,
+		DataStores:       map[string]serverconfig.DataStore{"history": {SQL: s.history.config()}, "visibility": {SQL: s.visibility.config()}},
+	}
+}
+
+// timersReadUpTo returns the time before which the server will put no new timer.
+func (s *store) timersReadUpTo(ctx context.Context) (time.Time, error) {
+	db, err := serversql.NewSQLDB(sqlplugin.DbKindMain, s.history.config(), resolver.NewNoopResolver(), log.NewNoopLogger(), metrics.NoopMetricsHandler)
+	if err != nil {
+		return time.Time{}, err
+	}
+	defer db.Close()
+	row, err := db.SelectFromShards(ctx, sqlplugin.ShardsFilter{ShardID: 1})
+	if errors.Is(err, sql.ErrNoRows) {
+		return time.Time{}, nil
+	}
+	if err != nil {
+		return time.Time{}, err
+	}
+	shard, err := serialization.NewSerializer().ShardInfoFromBlob(persistence.NewDataBlob(row.Data, row.DataEncoding))
+	return shard.GetQueueStates()[tasks.CategoryIDTimer].GetExclusiveReaderHighWatermark().GetFireTime().AsTime(), err
 }
 
 func isVisibility(statement string) bool { return strings.Contains(statement, "_visibility") }

@@ -6,7 +6,8 @@ import (
 	dc "go.temporal.io/server/common/dynamicconfig"
 )
 
-// WorkflowTaskTimeout is the embedded server's default, which runs started by other clients get.
+// WorkflowTaskTimeout is the embedded server's default, for starts that name none. The temporal command
+// line always names one, by default 10 s.
 const WorkflowTaskTimeout = 2 * time.Second
 
 // tuning fits a server made for large shared clusters to one user on one machine.
@@ -38,6 +39,7 @@ func tuning() dc.StaticClient {
 
 		// Memory: a waiting run needs no more than its rows on disk.
 		dc.HistoryCacheHostLevelMaxSize.Key():             1024,
+		dc.XDCCacheMaxSizeBytes.Key():                     1, // serves only replication
 		dc.TransferProcessorSchedulerWorkerCount.Key():    32,
 		dc.TimerProcessorSchedulerWorkerCount.Key():       16,
 		dc.MemoryTimerProcessorSchedulerWorkerCount.Key(): 4,
