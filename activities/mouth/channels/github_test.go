@@ -54,7 +54,9 @@ func TestGitHubRetriesMakeNoDuplicate(t *testing.T) {
 				call := newCall(name)
 				made[call] = must(action.do(t, client, call))
 			}
-			server.CloseItem(1)
+			if kind != "comments" {
+				server.CloseItem(1)
+			}
 			const others = 120
 			for i := range others {
 				call := newCall(strconv.Itoa(i))
