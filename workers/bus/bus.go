@@ -14,7 +14,6 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -22,6 +21,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"autonomic/activities/record"
 )
 
 const (
@@ -39,15 +40,11 @@ const (
 
 // Options connect the bus to the engine.
 type Options struct {
-	// Dir holds the stream and the triggers.
-	Dir      string
+	Home     record.Home
 	Listener net.Listener
 	Logger   *slog.Logger
 	// Start starts a triggered run. It must do nothing for a run id that exists.
 	Start func(context.Context, Firing) error
-	// Replay returns the events since a time, from the journals. The bus
-	// publishes those that a crash kept out of the stream.
-	Replay func(since time.Time) []Event
 }
 
 // Bus is a running bus.
@@ -87,8 +84,8 @@ func Open(options Options) *Bus {
 	return b
 }
 
-// Publish queues an event, and never waits.
-func (b *Bus) Publish(event Event) {
+// publish queues an event, and never waits.
+func (b *Bus) publish(event Event) {
 	b.mu.Lock()
 	if b.failure == nil {
 		b.pending = append(b.pending, event)
@@ -120,12 +117,12 @@ func (b *Bus) run() {
 	}
 	defer triggers.stop()
 	for b.closing.Err() == nil {
+		b.flush()
 		select {
 		case <-b.wake:
 			time.Sleep(gather)
 		case <-b.closing.Done():
 		}
-		b.flush()
 	}
 	b.flush()
 }
@@ -135,7 +132,7 @@ func (b *Bus) start() (_ *triggers, err error) {
 	defer cancel()
 	b.server, err = server.NewServer(&server.Options{
 		ServerName: "autonomic", DontListen: true, NoSigs: true, NoLog: true,
-		JetStream: true, StoreDir: filepath.Join(b.Dir, "nats"),
+		JetStream: true, StoreDir: b.registry().path("nats"),
 	})
 	if err != nil {
 		return nil, err
@@ -143,7 +140,7 @@ func (b *Bus) start() (_ *triggers, err error) {
 	b.server.SetLogger(serverLog{b.Logger}, false, false)
 	b.server.Start()
 	if !b.server.JetStreamEnabled() {
-		return nil, fmt.Errorf("JetStream did not start; check that %s can be written", b.Dir)
+		return nil, fmt.Errorf("JetStream did not start; check that %s can be written", b.registry().path("nats"))
 	}
 	if b.conn, err = nats.Connect("", nats.InProcessServer(b.server), nats.NoEcho(), nats.Timeout(patience)); err != nil {
 		return nil, err
@@ -163,48 +160,6 @@ func (b *Bus) start() (_ *triggers, err error) {
 	return watchTriggers(b)
 }
 
-// recover puts the events that were queued at a crash ahead of the new ones.
-func (b *Bus) recover(ctx context.Context) error {
-	// Runs write their journals side by side, so the stream is only roughly in order of time.
-	const overlap = time.Minute
-	since := time.Now().Add(-keepFor)
-	newest, err := b.last(ctx, "*")
-	if err != nil {
-		return err
-	}
-	if newest.Time.After(since) {
-		since = newest.Time.Add(-overlap)
-	}
-	var missed []Event
-	stored := map[string]Event{}
-	for _, event := range b.Replay(since) {
-		if _, known := stored[event.Run]; !known {
-			if stored[event.Run], err = b.last(ctx, token(event.Run)); err != nil {
-				return err
-			}
-		}
-		if event.Seq > stored[event.Run].Seq {
-			missed = append(missed, event)
-		}
-	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.pending = append(missed, b.pending...) // The stream drops an id that it has just seen.
-	return nil
-}
-
-// last returns the newest stored event of a run, or the zero event.
-func (b *Bus) last(ctx context.Context, runToken string) (event Event, _ error) {
-	message, err := b.stream.GetLastMsgForSubject(ctx, Prefix+"*.*.*."+runToken)
-	if errors.Is(err, jetstream.ErrMsgNotFound) {
-		return event, nil
-	}
-	if err == nil {
-		_ = json.Unmarshal(message.Data, &event) // Whatever else a user published there counts as none.
-	}
-	return event, err
-}
-
 func (b *Bus) flush() {
 	b.mu.Lock()
 	events := b.pending
@@ -221,6 +176,7 @@ func (b *Bus) store(events []Event) error {
 	acks := make([]jetstream.PubAckFuture, len(events))
 	for i, event := range events {
 		event.Format = eventFormat
+		b.classify(&event)
 		body, err := json.Marshal(event)
 		if err == nil {
 			acks[i], err = b.js.PublishAsync(event.Subject(), body, jetstream.WithMsgID(url.QueryEscape(event.ID)))
@@ -238,6 +194,8 @@ func (b *Bus) store(events []Event) error {
 	}
 	return nil
 }
+
+func (b *Bus) registry() Registry { return Registry(b.Home) }
 
 func (b *Bus) stop() {
 	b.conn.Close()

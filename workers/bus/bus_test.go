@@ -18,6 +18,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+
+	"autonomic/activities/record"
 )
 
 type fixture struct {
@@ -25,7 +27,6 @@ type fixture struct {
 	*Bus
 	dir, address string
 	client       *Client
-	journal      []Event
 	fired        chan Firing
 	failStarts   atomic.Int32
 }
@@ -43,8 +44,7 @@ func (f *fixture) open() {
 	f.must(err)
 	f.address = listener.Addr().String()
 	f.Bus = Open(Options{
-		Dir: f.dir, Listener: listener, Logger: slog.New(slog.DiscardHandler),
-		Replay: func(time.Time) []Event { return f.journal },
+		Home: record.Home(f.dir), Listener: listener, Logger: slog.New(slog.DiscardHandler),
 		Start: func(_ context.Context, firing Firing) error {
 			if f.failStarts.Add(-1) >= 0 {
 				return errors.New("not yet")
@@ -104,20 +104,39 @@ func event(kind, workflow, run string, seq int) Event {
 
 func TestEventsSurviveARestartAndACrashLosesNone(t *testing.T) {
 	f := newFixture(t)
-	all := []Event{event("run.started", "w", "r", 1), event("node.started", "w", "r", 2), event("run.failed", "w", "r", 3), event("run.started", "w", "s", 1)}
-	f.Publish(all[0])
-	f.Publish(all[1])
-	f.Publish(all[1])
-	f.Close()
-	f.journal = all
+	store, err := record.Open(record.Home(f.dir))
+	f.must(err)
+	store.Subscribe(f.Observe)
+	journal, err := store.Create(record.Header{ID: "r.1", Workflow: "ship it"}, nil)
+	f.must(err)
+	defer journal.Close()
+	const secret = "hunter2"
+	f.must(journal.Append(
+		record.Entry{Kind: record.NodeStarted, Key: "fix#2.test", Start: &record.Start{Action: secret}},
+		record.Entry{Kind: record.Violated, Key: "fix#2.test", Text: secret},
+		record.Entry{Kind: record.CodeRejected, Key: "fix#2.test", Rejection: &record.Rejection{Rule: "pipe-to-shell", Code: secret}},
+		record.Entry{Kind: record.Requested, Key: record.ScanKey, Request: &record.Request{ID: "q", Kind: record.Hold, Action: secret}},
+	))
+	f.Close() // The rest reaches the journal alone, as in a crash.
+	f.must(journal.Append(
+		record.Entry{Kind: record.RequestClosed, Key: record.ScanKey, Closing: &record.Closing{Request: "q", Decision: &record.Decision{By: "U1", Comment: secret}}},
+		record.Entry{Kind: record.RunEnded, Result: &record.Result{State: record.Rejected, Error: secret}},
+	))
 	f.open()
-	f.read("", len(all))
-	var ids []string
+	f.read("autonomic.run.rejected.ship%20it.r%2E1", 1)
+	var got []string
 	for _, e := range f.read("", 0) {
-		ids = append(ids, e.ID)
+		got = append(got, strings.Join(strings.Fields(fmt.Sprint(e.Seq, " ", e.Type, " ", e.Node, " ", e.Rule, " ", e.Kind, " ", e.By)), " "))
+		if strings.Contains(fmt.Sprint(e), secret) {
+			t.Errorf("%+v holds text of the run", e)
+		}
 	}
-	if want := []string{"r:1", "r:2", "r:3", "s:1"}; !slices.Equal(ids, want) {
-		t.Errorf("got %v, want %v", ids, want)
+	want := []string{
+		"1 run.started", "2 node.started fix.test", "3 guard.violation fix.test", "4 guard.rejection fix.test pipe-to-shell",
+		"5 hold.requested scan security_hold", "6 hold.rejected scan security_hold U1", "7 run.rejected",
+	}
+	if !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }
 
@@ -130,7 +149,7 @@ func TestASubscriberThatNeverReadsHoldsNobodyUp(t *testing.T) {
 	f.must(err)
 	const n = 20_000
 	for i := range n {
-		f.Publish(event("node.started", strings.Repeat("w", 200), "r", i))
+		f.publish(event("node.started", strings.Repeat("w", 200), "r", i))
 	}
 	for i, e := range f.read("autonomic.node.>", n) {
 		if e.Seq != i {
@@ -184,13 +203,13 @@ func TestLoopsEnd(t *testing.T) {
 	f := newFixture(t)
 	f.register("a", "autonomic.run.succeeded.>")
 	f.register("b", "autonomic.run.succeeded.a.*")
-	f.Publish(event("run.succeeded", "build", "first", 1))
+	f.publish(event("run.succeeded", "build", "first", 1))
 	a := f.next()
-	f.Publish(event("run.succeeded", "a", a.Run, 1))
+	f.publish(event("run.succeeded", "a", a.Run, 1))
 	b := f.next()
 	f.Close()
 	f.open() // Ancestry outlives the engine.
-	f.Publish(event("run.succeeded", "b", b.Run, 1))
+	f.publish(event("run.succeeded", "b", b.Run, 1))
 	refusal := f.read("autonomic.trigger.>", 1)[0]
 	if a.Trigger.Name != "a" || b.Trigger.Name != "b" || refusal.Workflow != "a" || refusal.Reason != "loop" {
 		t.Errorf("got %v, %v, %+v", a, b, refusal)
@@ -227,7 +246,7 @@ func TestRegistryRefusals(t *testing.T) {
 			t.Errorf("%s: got %v, want %s", subject, err, want)
 		}
 	}
-	if err := writeJSON(registry.path("new"), Trigger{Format: triggerFormat + 1}); err != nil {
+	if err := writeJSON(registry.file("new"), Trigger{Format: triggerFormat + 1}); err != nil {
 		t.Fatal(err)
 	}
 	if list, err := registry.List(); len(list) != 0 || err == nil || !strings.Contains(err.Error(), "newer release") {

@@ -18,9 +18,9 @@ const (
 
 // Types lists every type of event. A subject is Prefix, the type, the workflow and the run.
 var Types = []string{
-	"run.started", "run.succeeded", "run.failed", "run.rejected", "run.cancelled",
+	"run.started", "run.retried", "run.succeeded", "run.failed", "run.rejected", "run.cancelled",
 	"node.started", "node.succeeded", "node.failed", "node.rejected", "node.skipped", "node.cancelled",
-	"approval.requested", "approval.approved", "approval.rejected", "approval.withdrawn",
+	"approval.requested", "approval.voted", "approval.approved", "approval.rejected", "approval.withdrawn",
 	"hold.requested", "hold.approved", "hold.rejected", "hold.withdrawn",
 	"guard.rejection", "guard.violation", refusedType,
 }
@@ -44,6 +44,8 @@ type Event struct {
 	Kind string `json:"kind,omitempty"`
 	Risk string `json:"risk,omitempty"`
 	By   string `json:"by,omitempty"`
+	// Rule is the validator's rule that rejected the code.
+	Rule string `json:"rule,omitempty"`
 	// Reason says why a trigger was refused.
 	Reason string `json:"reason,omitempty"`
 }

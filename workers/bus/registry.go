@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"github.com/nats-io/nats-server/v2/server"
 
+	"autonomic/activities/record"
 	"autonomic/workflows/graph"
 )
 
@@ -32,7 +32,7 @@ type Trigger struct {
 	Added time.Time `json:"added"`
 }
 
-// Registry is the bus's folder, seen as a list of triggers. After a change, a
+// Registry is an $AUTONOMIC_HOME, seen as a list of triggers. After a change, a
 // running bus needs [Client.Reload].
 type Registry string
 
@@ -47,15 +47,15 @@ func (r Registry) Add(t Trigger) error {
 		}
 	}
 	t.Format, t.Added = triggerFormat, time.Now()
-	if old, err := readTrigger(r.path(t.Name)); err == nil && slices.Equal(old.On, t.On) {
+	if old, err := readTrigger(r.file(t.Name)); err == nil && slices.Equal(old.On, t.On) {
 		t.Added = old.Added
 	}
-	return writeJSON(r.path(t.Name), t)
+	return writeJSON(r.file(t.Name), t)
 }
 
 // Remove drops a trigger.
 func (r Registry) Remove(name string) error {
-	err := os.Remove(r.path(name))
+	err := os.Remove(r.file(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("no workflow named %q is registered; see `autonomic events list`", name)
 	}
@@ -64,7 +64,7 @@ func (r Registry) Remove(name string) error {
 
 // List returns the triggers that can be read, and an error for the rest.
 func (r Registry) List() (triggers []Trigger, failure error) {
-	entries, err := os.ReadDir(filepath.Dir(r.path("")))
+	entries, err := os.ReadDir(r.path("triggers"))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -72,7 +72,7 @@ func (r Registry) List() (triggers []Trigger, failure error) {
 		if filepath.Ext(entry.Name()) != ".json" {
 			continue
 		}
-		t, err := readTrigger(filepath.Join(string(r), "triggers", entry.Name()))
+		t, err := readTrigger(r.path("triggers", entry.Name()))
 		if failure = errors.Join(failure, err); err == nil {
 			triggers = append(triggers, t)
 		}
@@ -80,8 +80,10 @@ func (r Registry) List() (triggers []Trigger, failure error) {
 	return triggers, failure
 }
 
-func (r Registry) path(name string) string {
-	return filepath.Join(string(r), "triggers", token(name)+".json")
+func (r Registry) file(name string) string { return r.path("triggers", record.FileName(name)+".json") }
+
+func (r Registry) path(parts ...string) string {
+	return filepath.Join(string(r), "events", filepath.Join(parts...))
 }
 
 func readTrigger(path string) (t Trigger, _ error) {
@@ -103,7 +105,7 @@ func writeJSON(path string, value any) error {
 	if err := errors.Join(err, os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, data, 0o600)
+	return record.WriteFile(path, data)
 }
 
 // CheckSubject refuses a subject that is malformed, or that no event of the engine could match.

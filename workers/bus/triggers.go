@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +18,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
+
+	"autonomic/activities/record"
 )
 
 const (
@@ -74,7 +75,7 @@ func (t *triggers) reload() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var unreadable error
-	t.list, unreadable = Registry(t.Dir).List()
+	t.list, unreadable = t.registry().List()
 	switch {
 	case len(t.list) > 0 && t.consumer == nil:
 		return errors.Join(unreadable, t.listen())
@@ -165,7 +166,7 @@ func (t *triggers) consume(m jetstream.Msg) {
 		}
 		if refusal != "" {
 			t.Logger.Warn("an event did not start its workflow", "workflow", trigger.Name, "subject", subject, "reason", refusal, "error", err)
-			t.Publish(Event{ID: run, Type: refusedType, Time: time.Now(), Workflow: trigger.Name, Reason: refusal})
+			t.publish(Event{ID: run, Type: refusedType, Time: time.Now(), Workflow: trigger.Name, Reason: refusal})
 		}
 	}
 	if retry {
@@ -217,5 +218,5 @@ func (t *triggers) ancestors(run string) (names []string, _ error) {
 }
 
 func (t *triggers) ancestryPath(run string) string {
-	return filepath.Join(t.Dir, "ancestry", token(run))
+	return t.registry().path("ancestry", record.FileName(run))
 }

@@ -41,8 +41,8 @@ type Call struct {
 	Repeat bool
 }
 
-// mark stands for the key in what is sent.
-func (c Call) mark() string {
+// Mark stands for the key in what is sent.
+func (c Call) Mark() string {
 	sum := sha256.Sum256([]byte(c.Key))
 	return "autonomic-" + hex.EncodeToString(sum[:16])
 }

@@ -85,7 +85,7 @@ func (s SMTP) compose(call Call, email Email) (*mail.Msg, error) {
 		return nil, err
 	}
 	from := message.GetFrom()[0].Address
-	message.SetMessageIDWithValue(call.mark() + from[strings.LastIndex(from, "@"):])
+	message.SetMessageIDWithValue(call.Mark() + from[strings.LastIndex(from, "@"):])
 	message.SetGenHeader("Auto-Submitted", "auto-generated")
 	message.Subject(subject)
 	message.SetBodyString(mail.TypeTextPlain, email.Body)

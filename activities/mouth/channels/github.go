@@ -164,7 +164,7 @@ func (g *GitHub) findPull(ctx context.Context, call Call, want PullRequest) (*gi
 	for pull, err := range g.client.PullRequests.ListIter(ctx, g.owner, g.repo, &github.PullRequestListOptions{
 		State: "all", Head: head, Base: want.Base, ListOptions: github.ListOptions{PerPage: githubPageSize},
 	}) {
-		if err != nil || pull.GetState() == "open" || strings.Contains(pull.GetBody(), call.mark()) {
+		if err != nil || pull.GetState() == "open" || strings.Contains(pull.GetBody(), call.Mark()) {
 			return pull, g.explain("list pull requests", err)
 		}
 	}
@@ -172,7 +172,7 @@ func (g *GitHub) findPull(ctx context.Context, call Call, want PullRequest) (*gi
 }
 
 func findMarked[T interface{ GetBody() string }](call Call, items iter.Seq2[T, error]) (none T, _ error) {
-	mark := call.mark()
+	mark := call.Mark()
 	for item, err := range items {
 		if err != nil || strings.Contains(item.GetBody(), mark) {
 			return item, err
@@ -186,7 +186,7 @@ func markedBody(call Call, text string) (string, error) {
 	if n := utf8.RuneCountInString(text); n > githubBodyLimit {
 		return "", fmt.Errorf("the body has %d characters and GitHub takes %d; send a summary", n, githubBodyLimit)
 	}
-	return "<!-- " + call.mark() + " -->\n" + text, nil
+	return "<!-- " + call.Mark() + " -->\n" + text, nil
 }
 
 func githubName(name string) bool {

@@ -50,26 +50,32 @@ func NewSlack(apiURL, botToken string, options ...slack.Option) *Slack {
 // Post posts a message once. A divider block carries the call's mark.
 func (s *Slack) Post(ctx context.Context, call Call, post SlackPost) (SlackRef, error) {
 	var ref SlackRef
-	mark := call.mark()
-	post.Blocks = append(slices.Clip(post.Blocks), &slack.DividerBlock{Type: slack.MBTDivider, BlockID: mark})
+	post.Blocks = append(slices.Clip(post.Blocks), &slack.DividerBlock{Type: slack.MBTDivider, BlockID: call.Mark()})
 	find := func() (found bool, err error) {
-		if ref.Channel, err = s.ChannelID(ctx, post.Channel); err != nil {
-			return false, err
-		}
-		messages, err := s.Read(ctx, SlackRef{ref.Channel, post.Thread}, call.Since)
-		for _, m := range messages {
-			if m.BotID != "" && slices.ContainsFunc(m.Blocks.BlockSet, func(b slack.Block) bool { return b.ID() == mark }) {
-				ref.TS = m.Timestamp
-				return true, nil
-			}
-		}
-		return false, err
+		ref, err = s.Find(ctx, call, post.Channel, post.Thread)
+		return ref.TS != "", err
 	}
 	err := once(ctx, call.Repeat, find, func() (err error) {
 		ref.Channel, ref.TS, err = s.API.PostMessageContext(ctx, post.Channel, post.options()...)
 		return slackError("post to "+post.Channel, err)
 	})
 	return ref, err
+}
+
+// Find looks for the message that a call has posted. With none, the timestamp is empty.
+func (s *Slack) Find(ctx context.Context, call Call, channel, thread string) (SlackRef, error) {
+	id, err := s.ChannelID(ctx, channel)
+	if err != nil {
+		return SlackRef{}, err
+	}
+	mark := call.Mark()
+	messages, err := s.Read(ctx, SlackRef{id, thread}, call.Since)
+	for _, m := range messages {
+		if m.BotID != "" && slices.ContainsFunc(m.Blocks.BlockSet, func(b slack.Block) bool { return b.ID() == mark }) {
+			return SlackRef{id, m.Timestamp}, nil
+		}
+	}
+	return SlackRef{}, err
 }
 
 // Update replaces a message's content.
@@ -80,20 +86,12 @@ func (s *Slack) Update(ctx context.Context, ref SlackRef, post SlackPost) error 
 	})
 }
 
-// Whisper shows a message to one user.
-func (s *Slack) Whisper(ctx context.Context, user string, post SlackPost) error {
-	return atMostOnce(ctx, func() error {
-		_, err := s.API.PostEphemeralContext(ctx, post.Channel, user, post.options()...)
-		return slackError("answer "+user, err)
-	})
-}
-
-// Attach puts a text file in a thread once. The name must be unique in that thread.
+// Attach puts a text file in a thread once. The name must be unique in that thread, and hard to guess.
 func (s *Slack) Attach(ctx context.Context, call Call, thread SlackRef, name, content string) error {
 	find := func() (bool, error) {
 		replies, err := s.Read(ctx, thread, call.Since)
 		return slices.ContainsFunc(replies, func(m slack.Message) bool {
-			return m.BotID != "" && slices.ContainsFunc(m.Files, func(f slack.File) bool { return f.Name == name })
+			return slices.ContainsFunc(m.Files, func(f slack.File) bool { return f.Name == name })
 		}), err
 	}
 	return once(ctx, call.Repeat, find, func() error {

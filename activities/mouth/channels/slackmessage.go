@@ -26,17 +26,17 @@ func (s *Slack) Send(ctx context.Context, call Call, m SlackMessage) (SlackRef, 
 	}
 	// Look-alike letters can get past check, but nothing can remove this line.
 	const originLimit = 200
-	label := Escape("Message from " + Head(Visible(m.Origin), originLimit) + ". It asks for no approval.")
-	head := Head(m.Text, SectionLimit-len(label)-1)
-	blocks := []slack.Block{note(label), MarkupSection(Escape(head))}
+	label := "Message from " + Head(Visible(m.Origin), originLimit) + ". It asks for no approval."
+	head := Head(m.Text, SectionLimit)
+	blocks := []slack.Block{Footnote(label), MarkupSection(Escape(head))}
 	if head != m.Text {
-		blocks = append(blocks, note("Cut short here. The whole text is attached in the thread."))
+		blocks = append(blocks, Footnote("Cut short here. The whole text is attached in the thread."))
 	}
-	ref, err := s.Post(ctx, call, SlackPost{Channel: m.Channel, Thread: m.Thread, Text: label + "\n" + Escape(head), Blocks: blocks})
+	ref, err := s.Post(ctx, call, SlackPost{Channel: m.Channel, Thread: m.Thread, Text: Escape(label + "\n" + head), Blocks: blocks})
 	if err != nil || head == m.Text {
 		return ref, err
 	}
-	return ref, s.Attach(ctx, call, SlackRef{ref.Channel, cmp.Or(m.Thread, ref.TS)}, "message-"+ref.TS+".txt", m.Text)
+	return ref, s.Attach(ctx, call, SlackRef{ref.Channel, cmp.Or(m.Thread, ref.TS)}, call.Mark()+".txt", m.Text)
 }
 
 func (m SlackMessage) check() error {
@@ -58,8 +58,4 @@ func (m SlackMessage) check() error {
 		}
 	}
 	return nil
-}
-
-func note(escaped string) slack.Block {
-	return slack.NewContextBlock("", slack.NewTextBlockObject(slack.PlainTextType, escaped, false, false))
 }

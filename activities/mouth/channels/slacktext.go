@@ -74,3 +74,8 @@ func PlainSection(text string) slack.Block {
 func MarkupSection(markup string) slack.Block {
 	return slack.NewSectionBlock(slack.NewTextBlockObject(slack.MarkdownType, markup, false, true), nil, nil)
 }
+
+// Footnote shows text in small print.
+func Footnote(text string) slack.Block {
+	return slack.NewContextBlock("", slack.NewTextBlockObject(slack.PlainTextType, Escape(text), false, false))
+}

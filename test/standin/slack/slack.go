@@ -43,8 +43,6 @@ type Message struct {
 	Blocks      json.RawMessage `json:"blocks,omitempty"`
 	Files       []File          `json:"files,omitempty"`
 	Edited      *struct{}       `json:"edited,omitempty"`
-	// OnlyFor is the one user who sees an ephemeral message.
-	OnlyFor string `json:"-"`
 	// Active says that Slack would unfurl its links or look for mentions in it.
 	Active bool `json:"-"`
 }
@@ -78,7 +76,7 @@ func Start() *Server {
 	s.changed = sync.NewCond(&s.mu)
 	s.scopes = []string{"chat:write", "channels:history", "groups:history", "channels:read", "groups:read", "files:write", "commands"}
 	mux := http.NewServeMux()
-	mux.HandleFunc("POST /api/{method}", s.serveMethod)
+	mux.HandleFunc("/api/{method}", s.serveMethod)
 	mux.HandleFunc("POST /upload/{id}", s.serveUpload)
 	mux.HandleFunc("GET /socket", s.serveSocket)
 	s.Server = s.Serve(mux)
@@ -109,6 +107,13 @@ func (s *Server) Add(m Message) Message {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return *s.store(m)
+}
+
+// Delete removes a message, as an administrator can.
+func (s *Server) Delete(ts string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.messages = slices.DeleteFunc(s.messages, func(m *Message) bool { return m.TS == ts })
 }
 
 // Posts returns the bot's messages whose text, blocks or file names contain part.
@@ -163,7 +168,7 @@ func (s *Server) await(done func() bool) bool {
 
 func (s *Server) store(m Message) *Message {
 	m.Type, m.Channel, m.TS = "message", ChannelID, s.tick()
-	if parent := s.find(m.Thread); parent != nil && m.OnlyFor == "" {
+	if parent := s.find(m.Thread); parent != nil {
 		parent.LatestReply = m.TS
 	}
 	s.messages = append(s.messages, &m)

@@ -42,7 +42,7 @@ func (s *Server) call(name, token string, form url.Values) object {
 		serve func(url.Values) object
 	}{
 		"chat.postMessage":             {"chat:write", s.post},
-		"chat.postEphemeral":           {"chat:write", s.post},
+		"chat.getPermalink":            {"chat:write", s.permalink},
 		"chat.update":                  {"chat:write", s.update},
 		"conversations.history":        {"channels:history", s.read},
 		"conversations.replies":        {"channels:history", s.read},
@@ -83,14 +83,16 @@ func withinLimits(form url.Values) bool {
 
 func (s *Server) post(form url.Values) object {
 	m := s.store(Message{
-		User: BotUser, BotID: botID, Thread: form.Get("thread_ts"), OnlyFor: form.Get("user"),
+		User: BotUser, BotID: botID, Thread: form.Get("thread_ts"),
 		Text: form.Get("text"), Blocks: json.RawMessage(form.Get("blocks")),
 		Active: form.Get("unfurl_links") != "false" || form.Get("unfurl_media") != "false" || form.Get("link_names") != "" || form.Get("parse") == "full",
 	})
-	if m.OnlyFor == "" {
-		s.send("events_api", eventCallback(m.TS, m), 0) // The app hears its own posts.
-	}
-	return object{"channel": ChannelID, "ts": m.TS, "message_ts": m.TS}
+	s.send("events_api", eventCallback(m.TS, m), 0) // The app hears its own posts.
+	return object{"channel": ChannelID, "ts": m.TS}
+}
+
+func (s *Server) permalink(form url.Values) object {
+	return object{"permalink": s.URL + "/archives/" + ChannelID + "/p" + strings.ReplaceAll(form.Get("message_ts"), ".", "")}
 }
 
 func (s *Server) update(form url.Values) object {
@@ -111,7 +113,7 @@ func (s *Server) read(form url.Values) object {
 	}
 	var found []*Message
 	for _, m := range s.messages {
-		if m.OnlyFor == "" && (m.TS == thread || m.Thread == thread && m.TS > form.Get("oldest")) {
+		if m.TS == thread || m.Thread == thread && m.TS > form.Get("oldest") {
 			found = append(found, m)
 		}
 	}
