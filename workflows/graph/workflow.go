@@ -111,8 +111,9 @@ type Schedule struct {
 
 // Graph is a set of sibling nodes: a workflow's, or a loop's.
 type Graph struct {
-	Nodes []*Node // in file order
-	byID  map[string]*Node
+	Nodes    []*Node // in file order
+	byID     map[string]*Node
+	ancestry *ancestry // only while compiling
 }
 
 // Node returns the node with this id, or nil.
@@ -171,14 +172,18 @@ type Node struct {
 	// Guards are the sibling approvals that name this node.
 	Guards []string
 
-	own declared
+	own     declared
+	reach   string // why its grants make it an effect, if they do
+	file    string
+	index   int // in its graph
+	pending pending
 }
 
-// declared is what a node says for itself, which no default overrides.
+// declared is what the author said, from which the plan follows.
 type declared struct {
-	sandbox string
-	effect  *bool
-	retry   bool
+	level          string // the sandbox, from the node or else from a default
+	effect         *bool
+	sandbox, retry bool // whether the node has these keys itself
 }
 
 // Plan is how a node runs.
@@ -235,6 +240,8 @@ type Agent struct {
 	Goal, Context *Template
 	MaxTurns      int
 	MaxTokens     int
+
+	protect []string
 }
 
 // Approval waits for people.
