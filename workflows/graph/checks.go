@@ -48,8 +48,9 @@ func checkVariable(name string) error {
 }
 
 func checkTitle(_ *decoder, name string) error {
-	if len(name) > maxNameLength || strings.ContainsFunc(name, unicode.IsControl) {
-		return fmt.Errorf("use one line of up to %d characters", maxNameLength)
+	const most = 200
+	if len(name) > most || strings.ContainsFunc(name, unicode.IsControl) {
+		return fmt.Errorf("use one line of up to %d characters", most)
 	}
 	return nil
 }
@@ -237,8 +238,9 @@ func finishRemember(d *decoder, e entry, r *Remember) {
 	}
 	for name, moment := range map[string]*Template{"valid_from": r.ValidFrom, "invalid_at": r.InvalidAt} {
 		if text, fixed := moment.Static(); fixed && moment != nil {
-			if _, err := time.Parse(time.DateOnly, text[:min(len(text), len(time.DateOnly))]); err != nil {
-				d.fail(d.lineOf(e, name), fmt.Sprintf("%s cannot be %q", name, excerpt(text)), "write 2030-01-31 or 2030-01-31T09:00:00Z")
+			_, isSpan := parseDuration(text)
+			if _, err := time.Parse(time.DateOnly, text[:min(len(text), len(time.DateOnly))]); err != nil && !isSpan {
+				d.fail(d.lineOf(e, name), fmt.Sprintf("%s cannot be %q", name, excerpt(text)), "write 2030-01-31, 2030-01-31T09:00:00Z or a span such as 30d")
 			}
 		}
 	}

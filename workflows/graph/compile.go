@@ -49,7 +49,7 @@ type compiler struct {
 	awkward   map[string]bool    // names that CEL needs quoted
 	open      []string           // the files being read, outermost first
 
-	nodes, depth, spent int
+	nodes, edges, depth, spent int
 
 	errors  Errors
 	faults  int  // errors, with their repeats

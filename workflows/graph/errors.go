@@ -14,13 +14,15 @@ const (
 	MaxFileBytes = 4 << 20
 	MaxFiles     = 256
 	MaxNodes     = 10_000
-	MaxNesting   = 16 // loops and children inside one another
+	MaxEdges     = 100_000
+	MaxItems     = 100_000 // of one for_each
+	MaxNesting   = 16      // loops and children inside one another
 	MaxPasses    = 100_000
 
 	maxSourceBytes = 16 << 20
 	maxYAMLDepth   = 100
 	maxExpansion   = 64 << 20 // weight of the YAML once aliases and defaults are written out
-	maxNameLength  = 100
+	maxNameLength  = 64
 	maxErrors      = 100
 )
 

@@ -86,7 +86,13 @@ func (e *Expr) Bool(scope Scope) (bool, error) {
 }
 
 // List evaluates a for_each. Null, the result of a skipped node, is empty.
-func (e *Expr) List(scope Scope) ([]any, error) { return evalAs[[]any](e, scope, typeList, true) }
+func (e *Expr) List(scope Scope) ([]any, error) {
+	items, err := evalAs[[]any](e, scope, typeList, true)
+	if len(items) > MaxItems {
+		return nil, e.explain(fmt.Errorf("it has %d items, and the limit is %d; handle them in batches", len(items), MaxItems))
+	}
+	return items, err
+}
 
 // Text evaluates the code of an exec node, or a patch.
 func (e *Expr) Text(scope Scope) (string, error) { return evalAs[string](e, scope, typeString, false) }

@@ -275,8 +275,8 @@ func rememberCodec() codec[*Remember] {
 		required(key("text", "the fact", text(ordinary), func(r *T) **Template { return &r.Text })),
 		key("scope", "who can recall it; project by default", choice("project", "session", "global"), func(r *T) *string { return &r.Scope }),
 		key("confidence", "from 0 to 1", text(ordinary), func(r *T) **Template { return &r.Confidence }),
-		key("valid_from", "a date or an RFC 3339 time", text(ordinary), func(r *T) **Template { return &r.ValidFrom }),
-		key("invalid_at", "a date or an RFC 3339 time", text(ordinary), func(r *T) **Template { return &r.InvalidAt }),
+		key("valid_from", "a date, an RFC 3339 time or a span from now", text(ordinary), func(r *T) **Template { return &r.ValidFrom }),
+		key("invalid_at", "a date, an RFC 3339 time or a span from now", text(ordinary), func(r *T) **Template { return &r.InvalidAt }),
 		key("expires_in", "how long the fact holds", duration(1), func(r *T) *time.Duration { return &r.ExpiresIn }),
 	}, finishRemember))
 }

@@ -37,6 +37,10 @@ func (d *decoder) order(g *Graph) {
 		if n.Approval != nil {
 			g.waitForAction(n, edges, visits)
 		}
+		if d.edges += len(edges[n.index]); d.edges > MaxEdges {
+			d.stop(n.Line, fmt.Sprintf("the workflow has more than the limit of %d needs", MaxEdges), "join large groups through one node")
+			return
+		}
 	}
 	g.ancestry = &ancestry{edges: edges}
 }
