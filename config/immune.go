@@ -1,5 +1,7 @@
 package config
 
+import "errors"
+
 // Immune is the [immune] table: the dependency gate.
 type Immune struct {
 	// OSVScanEnabled turns the gate on. The default is true.
@@ -9,7 +11,8 @@ type Immune struct {
 	// OSVURL is a mirror of OSV's export. Empty selects OSV's own.
 	OSVURL string `toml:"osv_url"`
 	// OSVMaxAgeDays is the age past which the database must be refreshed. The default is 7.
-	OSVMaxAgeDays int `toml:"osv_max_age_days"`
+	// Zero refreshes it before every scan.
+	OSVMaxAgeDays float64 `toml:"osv_max_age_days"`
 	// SandboxDefault is read through Config.DefaultSandbox.
 	SandboxDefault string `toml:"sandbox_default"`
 	// CommandValidationEnabled is read through Config.Validation.
@@ -22,5 +25,8 @@ func (i *Immune) defaults(*Config) {
 
 func (i *Immune) check(c *Config) error {
 	i.OSVCacheDir = c.Expand(i.OSVCacheDir)
+	if !(i.OSVMaxAgeDays >= 0 && i.OSVMaxAgeDays <= 36500) {
+		return errors.New("immune.osv_max_age_days must be between 0 and 36500")
+	}
 	return checkURL("immune.osv_url", i.OSVURL)
 }
