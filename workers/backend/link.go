@@ -65,7 +65,7 @@ func (l *link) call(ctx context.Context, name string, request, reply any, conn *
 		return overPipe(ctx, name, request, reply, conn, options...)
 	}
 	if l.open.Err() != nil {
-		return status.Error(codes.Unavailable, "the server has stopped")
+		return status.Error(codes.Canceled, "the server has stopped") // callers would retry Unavailable
 	}
 	received := reflect.New(method.request).Interface()
 	if err := copyMessage(received, request); err != nil {
