@@ -83,6 +83,18 @@ func TestSlackTextStaysText(t *testing.T) {
 	}
 }
 
+func TestALinkShowsWhereItLeads(t *testing.T) {
+	for text, want := range map[string]string{
+		"see https://a.example/pull/7?x=1&y=2.": "see <https://a.example/pull/7?x=1&amp;y=2>.",
+		"https://a.example|docs":                "<https://a.example>|docs",
+		"https://a.example@evil.example":        "<https://a.example>@evil.example",
+	} {
+		if got := linked(text); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
+
 func TestSlackRefusals(t *testing.T) {
 	server, client := startSlack(t)
 	for text, want := range map[string]string{

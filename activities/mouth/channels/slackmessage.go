@@ -5,7 +5,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
+	"sync"
 	"unicode"
 
 	"github.com/slack-go/slack"
@@ -28,7 +30,7 @@ func (s *Slack) Send(ctx context.Context, call Call, m SlackMessage) (SlackRef, 
 	const originLimit = 200
 	label := "Message from " + Head(Visible(m.Origin), originLimit) + ". It asks for no approval."
 	head := Head(m.Text, SectionLimit)
-	blocks := []slack.Block{Footnote(label), MarkupSection(Escape(head))}
+	blocks := []slack.Block{Footnote(label), MarkupSection(linked(head))}
 	if head != m.Text {
 		blocks = append(blocks, Footnote("Cut short here. The whole text is attached in the thread."))
 	}
@@ -58,4 +60,18 @@ func (m SlackMessage) check() error {
 		}
 	}
 	return nil
+}
+
+// plainURL matches an address with nothing in it that could disguise where it leads.
+var plainURL = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`(^|[\s(])(https?://(?:[\w./:?=#%~+-]|&amp;)*[\w/])`)
+})
+
+// linked escapes text, and makes each bare address a link whose label is the address itself.
+func linked(text string) string {
+	markup := plainURL().ReplaceAllString(Escape(text), "$1<$2>")
+	if len(markup) > SectionLimit {
+		return Escape(text)
+	}
+	return markup
 }

@@ -92,6 +92,12 @@ func (s *Server) Close() {
 // APIURL is the value for the slack_api_url setting.
 func (s *Server) APIURL() string { return s.URL + "/api/" }
 
+// Settings is a [mouth] table that turns the bot on, for approvers separated by spaces.
+func (s *Server) Settings(approvers string) string {
+	list, _ := json.Marshal(strings.Fields(approvers))
+	return fmt.Sprintf("[mouth]\nslack_api_url = %q\nslack_approval_channel = %q\nslack_approvers = %s\n", s.APIURL(), ChannelName, list)
+}
+
 // Call names a Web API method in the fault plan.
 func Call(method string) string { return "POST /api/" + method }
 
