@@ -20,6 +20,8 @@ type ValidatorRule struct {
 	Call string `toml:"call"`
 	// SQL is a run of consecutive words in a statement: "drop index".
 	SQL string `toml:"sql"`
+	// Off turns off the built-in rule called Name. Such an entry sets nothing else.
+	Off bool `toml:"off"`
 }
 
 func (v *Validator) defaults(*Config) {}
