@@ -1,0 +1,240 @@
+// Package guard keeps a step from leaving anything in its workspace that a
+// more trusted step, or the user, would later run: git hooks, git config,
+// links in a git folder, a swapped .git, and the paths that a policy protects.
+//
+// What exists before the step is listed in a Survey, for the caller to mount
+// read-only. A mount cannot stop a name from being created, so Audit then moves
+// what is new into a quarantine folder. Nothing is deleted, since the user may
+// have made it while the step ran.
+package guard
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Guard watches the writable folders of one project. It is not for concurrent use.
+type Guard struct {
+	workspace string
+	patterns  []string
+	hidden    []string
+	indexes   []*index
+	// last is the latest survey, which holds while the indexes keep their versions.
+	last     *Survey
+	versions []int
+}
+
+// Survey is the state of a project's sensitive paths at one moment.
+type Survey struct {
+	// protected holds the paths that must stay as they are.
+	protected map[string]bool
+	// trusted holds the git folders and .git files that no step made.
+	trusted map[string]bool
+	// made holds those that a step made. They stay writable, so that a later
+	// step can remove them, and are made harmless after every step.
+	madeDirs, madeFiles []string
+	// strays are links in the git folders that a step made.
+	strays []string
+	// Sockets lead to programs outside the sandbox.
+	Sockets []string
+	// Pinned lists the folders that must not be renamed, as they hold something protected or hidden.
+	Pinned []string
+	// Identity is equal for two surveys if the mounts made for one serve the other.
+	Identity string
+}
+
+// Open starts to guard roots, of which the workspace, if it is writable, is the
+// first. Patterns are relative to the workspace, and hidden folders are not looked into.
+func Open(workspace string, roots, patterns, hidden []string) *Guard {
+	g := &Guard{workspace: workspace, patterns: patterns, hidden: hidden}
+	for _, root := range roots {
+		g.indexes = append(g.indexes, openIndex(root, hidden))
+	}
+	return g
+}
+
+// Close ends the guard's use of its indexes.
+func (g *Guard) Close() {
+	for _, x := range g.indexes {
+		x.close()
+	}
+}
+
+// Survey returns the present state, and trusts every repository that is not marked as a step's.
+func (g *Guard) Survey() (*Survey, error) {
+	return g.survey(nil)
+}
+
+// ReadOnly returns the protected paths, parents first, without those beneath another.
+func (s *Survey) ReadOnly() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.protected)), func(path string) bool { return s.covers(filepath.Dir(path)) })
+}
+
+// covers reports whether a path is protected or beneath a protected folder.
+func (s *Survey) covers(path string) bool {
+	for ; len(path) > 1; path = filepath.Dir(path) {
+		if s.protected[path] {
+			return true
+		}
+	}
+	return false
+}
+
+// survey trusts only what before trusted, unless that is nil.
+func (g *Guard) survey(before *Survey) (*Survey, error) {
+	var versions []int
+	for _, x := range g.indexes {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		if err := x.refresh(); err != nil {
+			return nil, err
+		}
+		versions = append(versions, x.version)
+	}
+	if g.last != nil && slices.Equal(versions, g.versions) && (before == nil || before == g.last) {
+		return g.last, nil
+	}
+	s := &surveyor{Survey: &Survey{protected: map[string]bool{}, trusted: map[string]bool{}}, guard: g, before: before}
+	for _, x := range g.indexes {
+		s.visit(x.root, noRepository)
+		if x.path == g.workspace {
+			for _, pattern := range g.patterns {
+				s.match(x.root, split(pattern), 0)
+			}
+		}
+	}
+	s.finish()
+	if before == nil {
+		g.last, g.versions = s.Survey, versions
+	}
+	return s.Survey, nil
+}
+
+type surveyor struct {
+	*Survey
+	guard  *Guard
+	before *Survey
+}
+
+// place says what kind of git folder a folder lies in.
+type place int
+
+const (
+	noRepository place = iota
+	trustedRepository
+	madeRepository
+)
+
+func (s *surveyor) visit(f *folder, in place) {
+	if isGitDir(f) {
+		in = s.visitGitDir(f)
+	}
+	if kind, ok := f.entries[".git"]; ok && !kind.IsDir() {
+		s.visitGitFile(f.path + "/.git")
+	}
+	for _, name := range f.odd {
+		switch path := f.path + "/" + name; {
+		case f.entries[name]&fs.ModeSocket != 0:
+			s.Sockets = append(s.Sockets, path)
+		case in == trustedRepository:
+			s.protectLink(path, filepath.Base(f.path) == "hooks" || slices.Contains(gitControls, name))
+		case in == madeRepository:
+			s.strays = append(s.strays, path)
+		}
+	}
+	for _, sub := range f.folders {
+		s.visit(sub, in)
+	}
+}
+
+// maxLinks bounds the links that one pattern is followed through.
+const maxLinks = 8
+
+// match protects what the rest of a pattern matches beneath f.
+func (s *surveyor) match(f *folder, parts []string, links int) {
+	if len(parts) == 0 {
+		s.protected[f.path] = true
+		return
+	}
+	if parts[0] == anyDepth {
+		s.match(f, parts[1:], links)
+		for name, sub := range f.folders {
+			if len(parts) > 1 && name != ".git" && name != quarantineFolder {
+				s.match(sub, parts, links)
+			}
+		}
+		return
+	}
+	for name, kind := range f.entries {
+		if !matchesName(parts[0], name) {
+			continue
+		}
+		switch path := f.path + "/" + name; {
+		case kind&fs.ModeSymlink != 0:
+			s.protectLink(path, len(parts) == 1)
+			if target := s.folderAt(resolve(path)); target != nil && len(parts) > 1 && links < maxLinks {
+				s.match(target, parts[1:], links+1)
+			}
+		case f.folders[name] != nil:
+			s.match(f.folders[name], parts[1:], links)
+		case len(parts) == 1 && !kind.IsDir():
+			s.protected[path] = true
+		}
+	}
+}
+
+// protectLink protects a link and, if asked, what it leads to in the project.
+// A link that a step has just made does not get its target quarantined with it.
+func (s *surveyor) protectLink(path string, withTarget bool) {
+	s.protected[path] = true
+	if !withTarget || s.before != nil && !s.before.protected[path] {
+		return
+	}
+	if target := resolve(path); target != "" && s.folderAt(filepath.Dir(target)) != nil {
+		s.protected[target] = true
+	}
+}
+
+func (s *surveyor) folderAt(path string) *folder {
+	for _, x := range s.guard.indexes {
+		if f := x.root.find(path); f != nil {
+			return f
+		}
+	}
+	return nil
+}
+
+// finish works out the pins and the identity.
+func (s *surveyor) finish() {
+	slices.Sort(s.Sockets)
+	held := slices.Concat(s.ReadOnly(), s.Sockets)
+	pinned := map[string]bool{}
+	for _, path := range slices.Concat(held, s.guard.hidden) {
+		for _, x := range s.guard.indexes {
+			for dir := filepath.Dir(path); dir != x.path && Within(dir, x.path) && !pinned[dir]; dir = filepath.Dir(dir) {
+				pinned[dir] = true
+			}
+		}
+	}
+	s.Pinned = slices.Sorted(maps.Keys(pinned))
+	// When the host replaces a file, a mount on the old one goes with it.
+	var identity strings.Builder
+	for _, path := range slices.Concat([]string{s.guard.workspace}, held, s.Pinned) {
+		var stat unix.Statx_t
+		_ = unix.Statx(unix.AT_FDCWD, path, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_INO|unix.STATX_BTIME, &stat) // zero if it has gone
+		fmt.Fprintln(&identity, path, stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)
+	}
+	s.Identity = identity.String()
+}
+
+// resolve returns where a path really leads, or nothing.
+func resolve(path string) string {
+	real, _ := filepath.EvalSymlinks(path)
+	return real
+}
