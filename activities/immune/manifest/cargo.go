@@ -3,6 +3,7 @@ package manifest
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"strings"
 
 	"autonomic/activities/immune/version"
@@ -25,6 +26,9 @@ func parseCargoManifest(f *file, data []byte) error {
 				return err
 			}
 			for name, value := range section.sorted() {
+				if asText(value) == "" && asTable(value) == nil {
+					return fmt.Errorf("the version of %q in [%s] must be a string, such as \"1.0\"", name, key)
+				}
 				f.wants = append(f.wants, cargoWant(name, value))
 			}
 		}

@@ -185,7 +185,7 @@ func (p *project) near(f *file, folder string, role role) []*file {
 func (p *project) lockfiles(f *file) []*file {
 	for folder := range upwards(f.path) {
 		found := slices.DeleteFunc(p.near(f, folder, locks), func(lock *file) bool {
-			lockedAsLocal := slices.ContainsFunc(lock.byName[f.key(f.name).name], func(n *node) bool { return n.Source == Path })
+			lockedAsLocal := slices.ContainsFunc(lock.outsiders(f.name), func(n *node) bool { return n.Source == Path })
 			return !lockedAsLocal && !p.isMember(f, folder)
 		})
 		if len(found) > 0 {
@@ -228,7 +228,7 @@ func (p *project) settle(f *file, direct map[*node]bool) error {
 			continue
 		}
 		if w.source != Registry {
-			if !slices.ContainsFunc(lockfiles, func(lock *file) bool { return lock.listsOutsider(w.name) }) {
+			if !slices.ContainsFunc(lockfiles, func(lock *file) bool { return len(lock.outsiders(w.name)) > 0 }) {
 				f.skipSource(w.name, w.source)
 			}
 			continue
@@ -261,8 +261,9 @@ func (p *project) settle(f *file, direct map[*node]bool) error {
 
 const unlocked = "no lockfile, so transitive dependencies are unknown"
 
-func (f *file) listsOutsider(name string) bool {
-	return slices.ContainsFunc(f.byName[f.key(name).name], func(n *node) bool { return n.Source != Registry && !n.unlisted })
+// outsiders returns a lockfile's packages of a name that do not come from the registry.
+func (f *file) outsiders(name string) []*node {
+	return slices.DeleteFunc(slices.Clone(f.byName[f.key(name).name]), func(n *node) bool { return n.Source == Registry || n.unlisted })
 }
 
 func (p *project) inherit(f *file, w want) (want, bool) {

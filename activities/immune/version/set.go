@@ -75,10 +75,10 @@ func (s Scheme) Affected(events []Event) Set {
 			same := changes[0]
 			c.opens, c.fixes, c.lastFlawed = c.opens || same.opens, c.fixes || same.fixes, c.lastFlawed || same.lastFlawed
 		}
-		if c.opens && open != nil {
+		if c.opens && open != nil && (!c.fixes || !c.lastFlawed) {
 			continue // one interval ends where the next begins
 		}
-		if c.opens {
+		if c.opens && open == nil {
 			open = &interval{low: &c.at}
 		}
 		if open != nil && (c.fixes || c.lastFlawed) {
