@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 	"unicode"
@@ -48,6 +49,19 @@ type Fact struct {
 	ByModel bool
 }
 
+// SetConfidence reads Confidence from a text. An empty one leaves the default.
+func (f *Fact) SetConfidence(text string) error {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	confidence, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return invalid("confidence %q is not a number; use 0 to 1, as in 0.8", text)
+	}
+	f.Confidence = &confidence
+	return nil
+}
+
 // record is a checked fact as it is stored, exported and archived.
 type record struct {
 	ID   string `json:"id"`
@@ -67,10 +81,6 @@ func (f Fact) record(keys Keys) (record, error) {
 		ValidFrom: optional(f.ValidFrom), InvalidAt: optional(f.InvalidAt), Source: f.Source, StoredAt: time.Now(),
 	}
 	switch {
-	case scope != Project && scope != Session && scope != Global:
-		return r, invalid("%q is no scope; use project, session or global", f.Scope)
-	case scope != Global && r.Key == "":
-		return r, invalid("a %s fact needs a key; give its scope_key", scope)
 	case f.ByModel && (scope == Global || f.ID != ""):
 		return r, invalid("a model cannot store a global fact or choose an id; use the project or session scope")
 	case len(r.Text) > MaxTextBytes:
@@ -84,7 +94,7 @@ func (f Fact) record(keys Keys) (record, error) {
 	case r.ValidFrom != nil && r.InvalidAt != nil && !r.InvalidAt.After(*r.ValidFrom):
 		return r, invalid("invalid_at is not after valid_from, so the fact would never hold; correct one of them")
 	}
-	return r, cmp.Or(checkName("id", r.ID), checkName("scope key", r.Key), checkName("source", r.Source))
+	return r, cmp.Or(r.Check(), checkName("id", r.ID), checkName("source", r.Source))
 }
 
 func checkName(what, name string) error {

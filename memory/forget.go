@@ -56,7 +56,7 @@ func (s *Store) locate(ctx context.Context, id string) (Place, bool) {
 	shelves, _ := s.catalogue(ctx)
 	for _, scope := range shelves {
 		var found ref
-		err := s.within(ctx, scope.keys(), func(tx pgx.Tx) (err error) {
+		err := s.within(ctx, scope.Keys(), func(tx pgx.Tx) (err error) {
 			found, err = lookUp(ctx, tx, scope, id)
 			return err
 		})

@@ -24,23 +24,23 @@ const (
 
 // line is one line of a file to import.
 type line struct {
-	Format     int          `json:"format"`
-	ID         label        `json:"id"`
-	Text       string       `json:"text"`
-	Scope      Scope        `json:"scope"`
-	ScopeKey   label        `json:"scope_key"`
-	Confidence *json.Number `json:"confidence"`
-	ValidFrom  string       `json:"valid_from"`
-	InvalidAt  string       `json:"invalid_at"`
-	Source     string       `json:"source"`
-	StoredAt   string       `json:"stored_at"`
+	Format     int    `json:"format"`
+	ID         label  `json:"id"`
+	Text       string `json:"text"`
+	Scope      Scope  `json:"scope"`
+	ScopeKey   label  `json:"scope_key"`
+	Confidence label  `json:"confidence"`
+	ValidFrom  string `json:"valid_from"`
+	InvalidAt  string `json:"invalid_at"`
+	Source     string `json:"source"`
+	StoredAt   string `json:"stored_at"`
 }
 
-// label is a name that may be written as a number.
+// label is a text that may be written as a number.
 type label string
 
 func (l *label) UnmarshalJSON(data []byte) error {
-	if data[0] >= '0' && data[0] <= '9' {
+	if data[0] == '-' || data[0] >= '0' && data[0] <= '9' {
 		*l = label(data)
 		return nil
 	}
@@ -78,18 +78,12 @@ func parseLine(text []byte, keys Keys, now time.Time) (record, error) {
 		return record{}, err
 	}
 	fact := Fact{ID: string(l.ID), Text: l.Text, Scope: l.Scope, Source: cmp.Or(l.Source, "import")}
-	if l.Confidence != nil {
-		confidence, _ := l.Confidence.Float64() // too large a number becomes infinity, which is out of range
-		fact.Confidence = &confidence
+	if err := fact.SetConfidence(string(l.Confidence)); err != nil {
+		return record{}, err
 	}
-	var storedAt time.Time
-	for _, field := range []struct {
-		name, text string
-		into       *time.Time
-	}{{"valid_from", l.ValidFrom, &fact.ValidFrom}, {"invalid_at", l.InvalidAt, &fact.InvalidAt}, {"stored_at", l.StoredAt, &storedAt}} {
-		if *field.into, err = ParseTime(field.text, now); err != nil {
-			return record{}, fmt.Errorf("%s: %w", field.name, err)
-		}
+	storedAt, err := parseTime("stored_at", l.StoredAt, now)
+	if err := cmp.Or(err, fact.SetTimes(l.ValidFrom, l.InvalidAt, now)); err != nil {
+		return record{}, err
 	}
 	if l.ScopeKey != "" {
 		keys = Keys{Project: string(l.ScopeKey), Session: string(l.ScopeKey)}

@@ -3,7 +3,6 @@ package memory
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
 	"slices"
 
@@ -27,8 +26,8 @@ const (
 	probeTolerance = 0.02
 	// embedTokens stays under the 512 that small models and llama.cpp's batches take.
 	embedTokens = 384
-	// maxDimensions is what pgvector indexes. Longer vectors are cut, which models of that size are trained to bear.
-	maxDimensions = 4000
+	// maxDimensions is what pgvector stores.
+	maxDimensions = 16_000
 )
 
 // model is a row of the models table.
@@ -38,54 +37,48 @@ type model struct {
 	Probe []float32
 }
 
-func (m *model) is(name string, probe []float32) bool {
-	if m == nil || m.Name != name || len(m.Probe) != len(probe) {
+func (m *model) is(name string, mark []float32) bool {
+	if m == nil || m.Name != name || len(m.Probe) != len(mark) {
 		return false
 	}
 	var distance float32
-	for i, x := range probe {
+	for i, x := range mark {
 		distance += (x - m.Probe[i]) * (x - m.Probe[i])
 	}
 	return distance < probeTolerance
 }
 
-// indexed is the expression that this model's HNSW indexes are built on.
-func (m *model) indexed() string { return fmt.Sprintf("(vector::halfvec(%d))", len(m.Probe)) }
-
-// embed returns unit vectors for texts, each cut to a number of tokens, and the model that made them.
-func (s *Store) embed(ctx context.Context, tokens int, texts ...string) (*model, [][]float32, error) {
+// embed returns unit vectors for texts, each cut to a number of tokens, and the one for the probe.
+func (s *Store) embed(ctx context.Context, tokens int, texts ...string) (vectors [][]float32, mark []float32, err error) {
 	input := column(texts, func(text string) string { return words.Summarize(words.Flat(text), nil, tokens) })
-	vectors, err := s.options.Embedder.Embed(ctx, append(input, probe))
-	if err != nil {
+	if vectors, err = s.options.Embedder.Embed(ctx, append(input, probe)); err != nil {
 		return nil, nil, err
 	}
-	vectors = column(vectors, unit)
-	m, err := s.identify(ctx, vectors[len(texts)])
-	return m, vectors[:len(texts)], err
+	return column(vectors[:len(texts)], unit), unit(vectors[len(texts)]), nil
 }
 
 // embedOne shortens a text until the endpoint takes it. It returns no vector for a text that
 // the endpoint refuses at any length while it takes the probe.
-func (s *Store) embedOne(ctx context.Context, text string) (*model, []float32, error) {
+func (s *Store) embedOne(ctx context.Context, text string) (vector, mark []float32, err error) {
 	for tokens := embedTokens; tokens >= minSummaryTokens; tokens /= 4 {
-		m, vectors, err := s.embed(ctx, tokens, text)
+		vectors, mark, err := s.embed(ctx, tokens, text)
 		if err == nil {
-			return m, vectors[0], nil
+			return vectors[0], mark, nil
 		} else if !errors.Is(err, embedding.ErrRefused) {
 			return nil, nil, err
 		}
 	}
-	m, _, err := s.embed(ctx, 0)
-	return m, nil, err
+	_, mark, err = s.embed(ctx, 0)
+	return nil, mark, err
 }
 
 // identify finds or records the model that gave this vector for the probe.
-func (s *Store) identify(ctx context.Context, probe []float32) (*model, error) {
+func (s *Store) identify(ctx context.Context, mark []float32) (*model, error) {
 	name := s.options.Embedder.Model()
-	if last := s.model.Load(); last.is(name, probe) {
+	if last := s.model.Load(); last.is(name, mark) {
 		return last, nil
 	}
-	m := &model{Name: name, Probe: probe}
+	m := &model{Name: name, Probe: mark}
 	err := s.within(ctx, Keys{}, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `LOCK models IN EXCLUSIVE MODE`); err != nil {
 			return err
@@ -94,14 +87,15 @@ func (s *Store) identify(ctx context.Context, probe []float32) (*model, error) {
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(known, func(k model) bool { return k.is(name, probe) }); i >= 0 {
+		if i := slices.IndexFunc(known, func(k model) bool { return k.is(name, mark) }); i >= 0 {
 			m = &known[i]
 			return nil
 		}
-		return tx.QueryRow(ctx, `INSERT INTO models (name, probe) VALUES ($1, $2) RETURNING id`, name, probe).Scan(&m.ID)
+		return tx.QueryRow(ctx, `INSERT INTO models (name, probe) VALUES ($1, $2) RETURNING id`, name, mark).Scan(&m.ID)
 	})
 	if err == nil {
 		s.model.Store(m)
+		s.wake()
 	}
 	return m, err
 }

@@ -90,7 +90,7 @@ func index(ctx context.Context, tx pgx.Tx, scope shelf, facts []passage) error {
 }
 
 // unindex takes facts out of their scope's postings and counts, leaving no trace of their words.
-func unindex(ctx context.Context, tx pgx.Tx, scope shelf, facts []passage) error {
+func unindex(ctx context.Context, tx pgx.Tx, scope shelf, facts []passage, gone map[ref]bool) error {
 	touched, total := invert(facts)
 	lists, err := query[posting](ctx, tx, `
 		SELECT p.* FROM unnest($2::text[], $3::bigint[]) AS t (term, block), LATERAL (
@@ -98,10 +98,6 @@ func unindex(ctx context.Context, tx pgx.Tx, scope shelf, facts []passage) error
 		scope.ID, touched.terms, touched.blocks)
 	if err != nil {
 		return err
-	}
-	gone := make(map[ref]bool, len(facts))
-	for _, fact := range facts {
-		gone[fact.Ref] = true
 	}
 	batch := &pgx.Batch{}
 	batch.Queue(`UPDATE scopes SET facts = facts - $2, terms = terms - $3 WHERE id = $1`, scope.ID, len(facts), total)

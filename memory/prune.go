@@ -26,9 +26,9 @@ type Pruned struct {
 // ArchiveDir is where pruned facts go.
 func (o Options) ArchiveDir() string { return filepath.Join(o.Dir, "archive") }
 
-// Prune takes out expired facts, and then those beyond each scope's quota, the least certain and
-// then the oldest first. Facts are on disk in the archive before they are deleted, so a crash
-// between the two leaves them in both places.
+// Prune takes out expired facts and those of sessions that are over, and then those beyond each
+// scope's quota, the least certain and then the oldest first. Facts are on disk in the archive
+// before they are deleted, so a crash between the two leaves them in both places.
 func (s *Store) Prune(ctx context.Context) (Pruned, error) {
 	pruned := Pruned{Archives: []string{}}
 	shelves, err := s.catalogue(ctx)
@@ -59,7 +59,11 @@ func (s *Store) pruneSome(ctx context.Context, tx pgx.Tx, scope shelf, pruned *P
 			scope.at(0), scope.end(), min(count, pruneBatch))
 	}
 	counter := &pruned.Expired
-	rows, err := choose(`AND invalid_at <= now()`, pruneBatch)
+	expired := `AND invalid_at <= now()`
+	if scope.Scope == Session && s.options.SessionOver != nil && s.options.SessionOver(scope.Key) {
+		expired = ""
+	}
+	rows, err := choose(expired, pruneBatch)
 	if excess := scope.Facts - int64(s.options.MaxFacts); err == nil && len(rows) == 0 && s.options.MaxFacts > 0 && excess > 0 {
 		counter = &pruned.Evicted
 		rows, err = choose(`ORDER BY confidence, stored_at, ref`, excess)

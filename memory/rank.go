@@ -1,15 +1,20 @@
 package memory
 
 import (
-	"container/heap"
 	"math"
+	"slices"
 )
 
-// hit is a fact's score in some ranking.
-type hit struct {
-	Ref   ref
-	Score float64
-}
+const (
+	// BM25's k1 and b, at values usual for short passages.
+	saturation, lengthWeight = 0.9, 0.5
+	// meaningWeight is the vector ranking's share of a fused score.
+	meaningWeight = 0.35
+	// unrelated is the cosine below which a fact gains nothing from its meaning.
+	unrelated = 0.2
+	// A match lends these shares of its score to the facts stored next to it, and next but one.
+	lentToNext, lentToSecond = 0.5, 0.4
+)
 
 // textScores holds the BM25 score of every fact in reach, by block.
 type textScores map[int64]*[blockSize]float32
@@ -21,19 +26,17 @@ func (t textScores) of(fact ref) float64 {
 	return 0
 }
 
-func (t textScores) all() []hit {
-	var hits []hit
+func (t textScores) best(count int) []hit {
+	best := podium{size: count}
 	for block, scores := range t {
 		for offset, score := range scores {
 			if score > 0 {
-				hits = append(hits, hit{block<<blockBits | int64(offset), float64(score)})
+				best.offer(hit{block<<blockBits | int64(offset), float64(score)})
 			}
 		}
 	}
-	return hits
+	return best.sorted()
 }
-
-var K1, B, W, N1, N2 = 0.9, 0.4, 0.4, 0.4, 0.2
 
 // bm25 scores postings against the statistics of the scopes in reach, so that no other project affects a rank.
 func bm25(lists []posting, shelves []shelf) textScores {
@@ -45,7 +48,7 @@ func bm25(lists []posting, shelves []shelf) textScores {
 	for _, list := range lists {
 		holding[list.Term] += float64(len(list.Entries) / entryBytes)
 	}
-	scores, perTerm := textScores{}, K1*B*facts/max(terms, 1)
+	scores, perTerm := textScores{}, saturation*lengthWeight*facts/max(terms, 1)
 	for _, list := range lists {
 		if scores[list.Block] == nil {
 			scores[list.Block] = new([blockSize]float32)
@@ -55,83 +58,56 @@ func bm25(lists []posting, shelves []shelf) textScores {
 		for entries := list.Entries; len(entries) >= entryBytes; entries = entries[entryBytes:] {
 			offset, occurrences, length := unpackEntry(entries)
 			tf := float64(occurrences)
-			block[offset] += float32(rarity * tf * (K1 + 1) / (tf + K1*(1-B) + perTerm*float64(length)))
+			block[offset] += float32(rarity * tf * (saturation + 1) / (tf + saturation*(1-lengthWeight) + perTerm*float64(length)))
 		}
 	}
 	return scores
 }
 
-const unrelated = 0.2
-
+// fuse scores the best facts of both rankings, which come best first, from 0 to 1.
+// A fact that is not embedded yet stands on its words alone, so that a new one is not pushed down.
 func fuse(text textScores, byText, byMeaning []hit, embedded func(ref) bool) []hit {
-	meaning := map[ref]float64{}
-	if len(byMeaning) > 0 {
-		floor := unrelated
-		if len(byMeaning) == depth {
-			floor = max(floor, byMeaning[depth-1].Score)
-		}
-		for _, h := range byMeaning {
-			if h.Score > floor {
-				meaning[h.Ref] = (h.Score - floor) / (byMeaning[0].Score - floor)
-			}
+	meaning, floor := map[ref]float64{}, unrelated
+	if len(byMeaning) == depth {
+		floor = max(floor, byMeaning[depth-1].Score)
+	}
+	for _, h := range byMeaning {
+		if h.Score > floor {
+			meaning[h.Ref] = (h.Score - floor) / (byMeaning[0].Score - floor)
 		}
 	}
-	own := func(fact ref) float64 {
-		score := 0.0
+	return withContext(slices.Concat(byText, byMeaning), func(fact ref) (score float64) {
 		if len(byText) > 0 {
-			score = text.of(fact) / byText[0].Score
+			score = min(text.of(fact)/byText[0].Score, 1)
 		}
 		if embedded(fact) {
-			score = (1-W)*score + W*meaning[fact]
+			score = (1-meaningWeight)*score + meaningWeight*meaning[fact]
 		}
 		return score
-	}
-	context := map[ref]float64{}
-	for _, list := range [][]hit{byText, byMeaning} {
-		for _, h := range list {
-			score := own(h.Ref)
-			for step, share := range map[int64]float64{-2: N2, -1: N1, 0: 0, 1: N1, 2: N2} {
-				context[h.Ref+step] = max(context[h.Ref+step], share*score)
-			}
+	})
+}
+
+// withContext raises the facts that were stored beside a good match: what is written in one go,
+// be it a conversation, a log or a document, is about one thing. Where order means nothing, two
+// rules keep it harmless. A fact must match by itself to gain, and the best match stays first.
+func withContext(matches []hit, own func(ref) float64) []hit {
+	lent, best := map[ref]float64{}, hit{}
+	for _, m := range matches {
+		m.Score = own(m.Ref)
+		for i, share := range [...]float64{lentToSecond, lentToNext, 0, lentToNext, lentToSecond} {
+			near := m.Ref + int64(i) - 2
+			lent[near] = max(lent[near], share*m.Score)
+		}
+		if m.before(best) {
+			best = m
 		}
 	}
+	lent[best.Ref] = lentToNext * best.Score
 	var hits []hit
-	for fact, lent := range context {
+	for fact, gain := range lent {
 		if score := own(fact); score > 0 {
-			hits = append(hits, hit{fact, score + lent})
+			hits = append(hits, hit{fact, (score + gain) / (1 + lentToNext)})
 		}
 	}
 	return hits
-}
-
-// queue yields hits from the best down, and the newer of two equals first, without sorting them all.
-type queue []hit
-
-func newQueue(hits []hit) *queue {
-	q := queue(hits)
-	heap.Init(&q)
-	return &q
-}
-
-func (q *queue) take(count int) []hit {
-	var taken []hit
-	for len(taken) < count && q.Len() > 0 {
-		taken = append(taken, heap.Pop(q).(hit))
-	}
-	return taken
-}
-
-func (q *queue) Len() int      { return len(*q) }
-func (q *queue) Swap(i, j int) { (*q)[i], (*q)[j] = (*q)[j], (*q)[i] }
-func (q *queue) Push(h any)    { *q = append(*q, h.(hit)) }
-
-func (q *queue) Less(i, j int) bool {
-	a, b := (*q)[i], (*q)[j]
-	return a.Score > b.Score || a.Score == b.Score && a.Ref > b.Ref
-}
-
-func (q *queue) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
-	return last
 }

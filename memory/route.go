@@ -78,12 +78,12 @@ func (s *Store) Route(ctx context.Context, keys Keys, task string, budget Budget
 	}
 	// A task may be a whole log, and its beginning serves.
 	task = words.Flat(strings.ToValidUTF8(task[:min(len(task), MaxTextBytes)], " "))
-	q := &search{terms: words.Distinct(task), minConfidence: s.options.MinConfidence, exact: s.options.ExactSearch}
+	q := &search{store: s, terms: words.Distinct(task)}
 	if len(q.terms) == 0 {
 		return routed, nil
 	}
 	if err := s.embedTask(ctx, keys, task, q); err != nil {
-		routed.Notice = "ranked by full text alone: " + err.Error()
+		routed.Notice = "full text stands in for the vectors that are missing: " + err.Error()
 	}
 	err := s.within(ctx, keys, func(tx pgx.Tx) error {
 		found, err := q.run(ctx, tx, min(budget.Limit, max(1, budget.Tokens/4)))

@@ -67,7 +67,7 @@ func (s *Store) findSession(ctx context.Context, tx pgx.Tx) error {
 	var bypasses, recent bool
 	err := tx.QueryRow(ctx, `
 		SELECT rolname, rolsuper OR rolbypassrls, nspname || ', ' || extnamespace::regnamespace,
-		       string_to_array(extversion, '.')::int[] >= '{0,8}'
+		       string_to_array(extversion, '.')::int[] >= '{0,7}'
 		FROM pg_namespace JOIN pg_roles r ON r.oid = nspowner, pg_extension
 		WHERE nspname = '`+schema+`' AND extname = 'vector' AND EXISTS (
 			SELECT FROM pg_class WHERE relnamespace = pg_namespace.oid AND relname = 'schema_version')`,
@@ -79,7 +79,7 @@ func (s *Store) findSession(ctx context.Context, tx pgx.Tx) error {
 		return fmt.Errorf("the role %q owns the schema %s and can bypass row-level security; "+
 			"give the schema and its tables to a role that is NOSUPERUSER NOBYPASSRLS", s.session.role, schema)
 	case !recent:
-		return errors.New("pgvector is older than 0.8; upgrade it, then run ALTER EXTENSION vector UPDATE")
+		return errors.New("pgvector is older than 0.7; upgrade it, then run ALTER EXTENSION vector UPDATE")
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -46,7 +47,19 @@ func (k Keys) Place(scope Scope) Place {
 	}
 }
 
-func (p Place) keys() Keys {
+// Check refuses an unknown scope and a missing or unusable key.
+func (p Place) Check() error {
+	switch {
+	case p.Scope != Project && p.Scope != Session && p.Scope != Global:
+		return invalid("%q is no scope; use project, session or global", p.Scope)
+	case p.Scope != Global && p.Key == "":
+		return invalid("a %s fact needs a key; give its scope_key, or --%[1]s KEY", p.Scope)
+	}
+	return checkName("scope key", p.Key)
+}
+
+// Keys reach this place and the global one.
+func (p Place) Keys() Keys {
 	if p.Scope == Session {
 		return Keys{Session: p.Key}
 	}
@@ -74,7 +87,8 @@ func (s shelf) end() ref { return s.at(s.Written) }
 func (s *Store) enter(ctx context.Context, tx pgx.Tx, keys Keys) error {
 	_, err := tx.Exec(ctx, `SELECT set_config('role', $1, true), set_config('search_path', $2, true),
 		set_config('autonomic.project', $3, true), set_config('autonomic.session', $4, true),
-		set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true), set_config('enable_sort', 'off', true),
+		set_config('jit', 'off', true), set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+		set_config('plan_cache_mode', 'force_generic_plan', true),
 		set_config('max_parallel_workers_per_gather', '0', true)`,
 		s.session.role, s.session.searchPath, keys.Project, keys.Session)
 	return err
@@ -92,7 +106,7 @@ func (s *Store) within(ctx context.Context, keys Keys, work func(pgx.Tx) error) 
 
 // locked runs work as the only writer of a place, which it creates if need be.
 func (s *Store) locked(ctx context.Context, place Place, work func(pgx.Tx, shelf) error) error {
-	return s.within(ctx, place.keys(), func(tx pgx.Tx) error {
+	return s.within(ctx, place.Keys(), func(tx pgx.Tx) error {
 		const lock = `SELECT ` + shelfColumns + ` FROM scopes WHERE kind = $1 AND key = $2 FOR UPDATE`
 		const create = `INSERT INTO scopes (kind, key) VALUES ($1, $2)
 			ON CONFLICT (kind, key) DO UPDATE SET key = excluded.key RETURNING ` + shelfColumns
@@ -107,8 +121,8 @@ func (s *Store) locked(ctx context.Context, place Place, work func(pgx.Tx, shelf
 	})
 }
 
-// catalogue lists every scope that holds facts, for the owner's commands.
-func (s *Store) catalogue(ctx context.Context) (shelves []shelf, err error) {
+// catalogue lists the scopes that hold facts, among the given places or else all, for the owner's commands.
+func (s *Store) catalogue(ctx context.Context, places ...Place) (shelves []shelf, err error) {
 	err = s.within(ctx, Keys{}, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SET LOCAL autonomic.catalogue = 'on'`); err != nil {
 			return err
@@ -116,7 +130,7 @@ func (s *Store) catalogue(ctx context.Context) (shelves []shelf, err error) {
 		shelves, err = query[shelf](ctx, tx, `SELECT `+shelfColumns+` FROM scopes WHERE facts > 0 ORDER BY kind, key`)
 		return err
 	})
-	return shelves, err
+	return slices.DeleteFunc(shelves, func(scope shelf) bool { return len(places) > 0 && !slices.Contains(places, scope.Place) }), err
 }
 
 // query reads rows into structs, by position.

@@ -2,7 +2,6 @@ package memory
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -11,15 +10,14 @@ import (
 )
 
 // depth is how many facts each of the two rankings puts forward.
-const depth = 100
+const depth = 64
 
 // search is one task on its way through the two rankings.
 type search struct {
-	terms         []string
-	vector        []float32 // nil without embeddings
-	model         *model
-	minConfidence float64
-	exact         bool
+	store  *Store
+	terms  []string
+	vector []float32 // nil without embeddings
+	model  *model
 }
 
 // match is a routable fact, its text on one line.
@@ -40,23 +38,24 @@ func (q *search) run(ctx context.Context, tx pgx.Tx, limit int) ([]match, error)
 		return nil, err
 	}
 	text := bm25(lists, shelves)
-	byText, err := q.best(ctx, tx, text.all(), max(depth, limit), "'', ''")
+	matches, err := q.routableOf(ctx, tx, text.best, max(depth, limit), "'', ''")
 	if err != nil {
 		return nil, err
 	}
+	byText := column(matches, func(m match) hit { return hit{m.Ref, m.score} })
+	shelves = slices.DeleteFunc(shelves, func(s shelf) bool { return q.vector == nil || s.ModelID != q.model.ID })
 	var byMeaning []hit
-	embedded := func(ref) bool { return false }
-	if q.vector != nil {
-		shelves = slices.DeleteFunc(shelves, func(s shelf) bool { return s.ModelID != q.model.ID })
-		if byMeaning, err = q.nearest(ctx, tx, shelves); err != nil {
+	for _, scope := range shelves {
+		hits, err := q.nearest(ctx, tx, scope, byText)
+		if err != nil {
 			return nil, err
 		}
-		embedded = func(fact ref) bool {
-			return slices.ContainsFunc(shelves, func(s shelf) bool { return fact >= s.at(0) && fact < s.at(s.Embedded) })
-		}
+		byMeaning = append(byMeaning, hits...)
 	}
-	ranked := fuse(text, column(byText, func(m match) hit { return hit{m.Ref, m.score} }), byMeaning, embedded)
-	found, err := q.best(ctx, tx, ranked, limit, "id, text")
+	fused := fuse(text, byText, top(byMeaning, depth), func(fact ref) bool {
+		return slices.ContainsFunc(shelves, func(s shelf) bool { return fact >= s.at(0) && fact < s.at(s.Embedded) })
+	})
+	found, err := q.routableOf(ctx, tx, func(count int) []hit { return top(fused, count) }, limit, "id, text")
 	for i := range found {
 		found[i].Text = words.Flat(found[i].Text)
 	}
@@ -67,14 +66,13 @@ func inReach(ctx context.Context, tx pgx.Tx) ([]shelf, error) {
 	return query[shelf](ctx, tx, `SELECT `+shelfColumns+` FROM scopes WHERE in_reach(kind, key) AND facts > 0`)
 }
 
-// best reads the highest hits that are routable, going further down for as long as some are not.
-func (q *search) best(ctx context.Context, tx pgx.Tx, hits []hit, count int, columns string) ([]match, error) {
+// routableOf reads a ranking's best routable facts, going further down for as long as too few are.
+func (q *search) routableOf(ctx context.Context, tx pgx.Tx, ranking func(count int) []hit, count int, columns string) ([]match, error) {
 	var found []match
-	queue := newQueue(hits)
-	for step := count; len(found) < count && queue.Len() > 0; step *= 2 {
-		next := queue.take(step)
+	for from, to := 0, count+count/2; ; from, to = to, 4*to {
+		hits := ranking(to)
 		rows, err := query[match](ctx, tx, `SELECT ref, `+columns+` FROM facts WHERE ref = ANY ($2) AND `+routable,
-			q.minConfidence, column(next, func(h hit) ref { return h.Ref }))
+			q.store.options.MinConfidence, refsOf(hits[from:]))
 		if err != nil {
 			return nil, err
 		}
@@ -82,39 +80,14 @@ func (q *search) best(ctx context.Context, tx pgx.Tx, hits []hit, count int, col
 		for _, m := range rows {
 			byRef[m.Ref] = m
 		}
-		for _, h := range next {
+		for _, h := range hits[from:] {
 			if m, ok := byRef[h.Ref]; ok && len(found) < count {
 				m.score = h.Score
 				found = append(found, m)
 			}
 		}
-	}
-	return found, nil
-}
-
-// nearest returns the routable facts that are closest in meaning, best first, with their cosines.
-// A large scope has an HNSW index of its own, so no filter thins out what that finds.
-func (q *search) nearest(ctx context.Context, tx pgx.Tx, shelves []shelf) ([]hit, error) {
-	distance := fmt.Sprintf(`(%s <#> $5::real[]::halfvec)`, q.model.indexed())
-	if q.exact {
-		distance += " + 0"
-	}
-	if _, err := tx.Exec(ctx, `SET LOCAL hnsw.ef_search = 300; SET LOCAL hnsw.iterative_scan = relaxed_order`); err != nil {
-		return nil, err
-	}
-	var all []hit
-	for _, scope := range shelves {
-		// Planned on each call: only then can Postgres match the scope to its index.
-		hits, err := query[hit](ctx, tx, `
-			SELECT ref, -distance FROM (
-				SELECT ref, `+distance+` AS distance FROM embeddings
-				WHERE ref >= $2 AND ref < $3 AND model_id = $4 ORDER BY distance LIMIT 20000) near
-			WHERE (SELECT `+routable+` FROM facts WHERE ref = near.ref) LIMIT $6`,
-			pgx.QueryExecModeCacheDescribe, q.minConfidence, scope.at(0), scope.end(), q.model.ID, q.vector, depth)
-		if err != nil {
-			return nil, err
+		if len(found) == count || len(hits) < to {
+			return found, nil
 		}
-		all = append(all, hits...)
 	}
-	return newQueue(all).take(depth), nil
 }

@@ -34,20 +34,21 @@ type Options struct {
 	MaxFacts int
 	// MaxFactsPerReader is how many different facts one Budget.Reader may be shown.
 	MaxFactsPerReader int
-	// IndexFrom is the size from which a scope gets an HNSW index. Zero selects 5,000.
-	IndexFrom int
-	// ExactSearch ignores those indexes, to measure what they miss.
+	// SessionOver tells a prune which sessions nobody can read any more. Nil keeps them all.
+	SessionOver func(key string) bool
+	// ExactSearch scores every vector of a large scope, to measure what its sketches miss.
 	ExactSearch bool
 }
 
 // Store is an open memory. It is safe for concurrent use, also by several processes.
 type Store struct {
-	options Options
-	cluster *cluster.Cluster // nil with a DatabaseURL
-	pool    *pgxpool.Pool
-	session session
-	model   atomic.Pointer[model] // the last one seen
-	written chan struct{}         // wakes KeepEmbedded
+	options  Options
+	cluster  *cluster.Cluster // nil with a DatabaseURL
+	pool     *pgxpool.Pool
+	session  session
+	model    atomic.Pointer[model] // the last one seen
+	sketches sketchCache
+	work     chan struct{} // wakes KeepEmbedded
 }
 
 // Available says what to install if memory cannot work here. It starts and contacts nothing.
@@ -61,7 +62,7 @@ func Available(options Options) error {
 
 // Open connects, starting the private cluster if need be, and brings the schema up to date.
 func Open(ctx context.Context, options Options) (*Store, error) {
-	s := &Store{options: options, written: make(chan struct{}, 1)}
+	s := &Store{options: options, work: make(chan struct{}, 1)}
 	config, err := s.poolConfig()
 	if err != nil {
 		return nil, err

@@ -6,14 +6,22 @@ import (
 	"time"
 )
 
-// ParseTime reads an ISO 8601 date or time, which is UTC unless it names a zone, or a span from
+// SetTimes reads ValidFrom and InvalidAt as people write them. See parseTime.
+func (f *Fact) SetTimes(validFrom, invalidAt string, now time.Time) (err error) {
+	if f.ValidFrom, err = parseTime("valid_from", validFrom, now); err == nil {
+		f.InvalidAt, err = parseTime("invalid_at", invalidAt, now)
+	}
+	return err
+}
+
+// parseTime reads an ISO 8601 date or time, which is UTC unless it names a zone, or a span from
 // now such as 90m, 12h or 30d. An empty text gives the zero time.
-func ParseTime(text string, now time.Time) (time.Time, error) {
+func parseTime(field, text string, now time.Time) (time.Time, error) {
 	text = strings.TrimSpace(text)
 	if text == "" {
 		return time.Time{}, nil
 	}
-	if span, err := time.ParseDuration(strings.ToLower(text)); err == nil {
+	if span, err := time.ParseDuration(strings.ToLower(text)); err == nil && text != "0" {
 		return now.Add(span), nil
 	}
 	if count, ok := strings.CutSuffix(strings.ToLower(text), "d"); ok {
@@ -29,5 +37,5 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 			}
 		}
 	}
-	return time.Time{}, invalid("%q is not a time; write 2027-03-31, 2027-03-31T12:00:00Z, or a span from now such as 12h or 30d", text)
+	return time.Time{}, invalid("%s: %q is not a time; write 2027-03-31, 2027-03-31T12:00:00Z, or a span from now such as 12h or 30d", field, text)
 }

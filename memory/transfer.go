@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"compress/gzip"
 	"context"
 	"fmt"
@@ -71,17 +72,14 @@ func (s *Store) writeAll(ctx context.Context, records []record, rule precedence)
 
 // Export writes the facts of the given places, or else all facts, as lines that Import reads. It is for the owner alone.
 func (s *Store) Export(ctx context.Context, output io.Writer, places ...Place) error {
-	shelves, err := s.catalogue(ctx)
+	shelves, err := s.catalogue(ctx, places...)
 	if err != nil {
 		return err
 	}
 	for _, scope := range shelves {
-		if len(places) > 0 && !slices.Contains(places, scope.Place) {
-			continue
-		}
 		for from := scope.at(0); from < scope.end(); from += blockSize {
 			var rows []row
-			if err := s.within(ctx, scope.keys(), func(tx pgx.Tx) error {
+			if err := s.within(ctx, scope.Keys(), func(tx pgx.Tx) error {
 				rows, err = query[row](ctx, tx, `SELECT `+rowColumns+` WHERE ref >= $1 AND ref < $2 ORDER BY ref`, from, from+blockSize)
 				return err
 			}); err != nil {
@@ -118,7 +116,7 @@ func (s *Store) Holdings(ctx context.Context) ([]Holding, error) {
 	return column(shelves, func(scope shelf) Holding {
 		holding := Holding{Place: scope.Place, Facts: scope.Facts, Embedded: scope.Embedded == scope.Written}
 		if i := slices.IndexFunc(models, func(m model) bool { return m.ID == scope.ModelID }); i >= 0 {
-			holding.Model = fmt.Sprintf("%s/%d", models[i].Name, len(models[i].Probe))
+			holding.Model = fmt.Sprintf("%s, %d dimensions", cmp.Or(models[i].Name, "unnamed"), len(models[i].Probe))
 		}
 		return holding
 	}), err

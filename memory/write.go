@@ -79,10 +79,7 @@ func (s *Store) write(ctx context.Context, records []record, rule precedence) (s
 		stored = plan.stored
 		return plan.apply(ctx, tx, scope)
 	})
-	select {
-	case s.written <- struct{}{}:
-	default:
-	}
+	s.wake()
 	return stored, err
 }
 
@@ -193,7 +190,14 @@ func remove(ctx context.Context, tx pgx.Tx, scope shelf, refs []ref) error {
 		if err != nil {
 			return err
 		}
-		if err := unindex(ctx, tx, scope, facts); err != nil {
+		gone := make(map[ref]bool, len(facts))
+		for _, fact := range facts {
+			gone[fact.Ref] = true
+		}
+		if err := unindex(ctx, tx, scope, facts, gone); err != nil {
+			return err
+		}
+		if err := unsketch(ctx, tx, scope, gone); err != nil {
 			return err
 		}
 	}

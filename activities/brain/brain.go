@@ -60,6 +60,21 @@ func Open(ctx context.Context, cfg *config.Config) (*memory.Store, error) {
 	return memory.Open(ctx, options)
 }
 
+// TryEmbedding asks the configured endpoint for one vector, and returns its size.
+func TryEmbedding(ctx context.Context, cfg *config.Config) (int, error) {
+	options, err := Options(cfg)
+	if err != nil || options.Embedder == nil {
+		return 0, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	vectors, err := options.Embedder.Embed(ctx, []string{"hello"})
+	if err != nil {
+		return 0, err
+	}
+	return len(vectors[0]), nil
+}
+
 // Brain is a long-lived process's memory. It opens on first need, and embeds in the background from then on.
 type Brain struct {
 	cfg        *config.Config

@@ -14,7 +14,7 @@ import (
 // supervised becomes the server, and leaves a watcher that stops it once users.lock is free, which
 // covers a last user that was killed. The watcher shares the server's session, so the process id
 // cannot be reused under it, and forks twice, as Postgres takes an unknown child's end for a crash.
-const supervised = `( (flock 4 && kill -INT $$ && flock -w 5 server.lock true) 3>&- >/dev/null 2>&1 & ); exec "$@" 4>&-`
+const supervised = `( (flock 4 && kill -INT $$ && flock -w 5 5) 3>&- 5<server.lock >/dev/null 2>&1 & ); exec "$@" 4>&-`
 
 // start launches the server unless another process runs or is starting one, in which case
 // it returns no channel. The channel reports the server's end.

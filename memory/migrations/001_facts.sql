@@ -53,6 +53,17 @@ CREATE TABLE embeddings (
 );
 ALTER TABLE embeddings ALTER vector SET STORAGE MAIN;
 
+-- The vectors of 4,096 consecutive refs, at a bit for each dimension.
+CREATE TABLE sketches (
+    scope_id integer NOT NULL,
+    block    bigint NOT NULL,
+    model_id integer NOT NULL,
+    version  uuid NOT NULL DEFAULT gen_random_uuid(),
+    bits     bytea NOT NULL,
+    PRIMARY KEY (scope_id, block)
+);
+ALTER TABLE sketches ALTER bits SET STORAGE EXTERNAL;
+
 -- What each run has been shown.
 CREATE TABLE readers (
     name    text PRIMARY KEY,
@@ -72,8 +83,10 @@ CREATE POLICY catalogue ON scopes FOR SELECT USING (current_setting('autonomic.c
 CREATE POLICY reach ON facts USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
 CREATE POLICY reach ON postings USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
 CREATE POLICY reach ON embeddings USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
+CREATE POLICY reach ON sketches USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
 
 ALTER TABLE scopes ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 ALTER TABLE facts ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 ALTER TABLE postings ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 ALTER TABLE embeddings ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+ALTER TABLE sketches ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;

@@ -39,7 +39,7 @@ func Flat(text string) string {
 }
 
 // Summarize fits a flat text into a number of tokens. A text that fits stays whole. Of a longer one
-// it keeps the passage that holds most of the wanted terms, beginning at a sentence where it can.
+// it keeps the passage that holds most of the wanted terms, which are sorted, beginning at a sentence where it can.
 func Summarize(text string, wanted []string, tokens int) string {
 	if Tokens(text) <= tokens {
 		return text
@@ -58,11 +58,12 @@ func Summarize(text string, wanted []string, tokens int) string {
 				held[term]++
 			}
 		}
-		worth := 1 + 2*len(held)
-		if from == 0 || pieces[from-1].endsSentence() {
+		worth, opens := 1+2*len(held), from == 0 || pieces[from-1].endsSentence()
+		if opens {
 			worth++
 		}
-		if worth > bestWorth {
+		// Of equal passages the later begins nearer to the terms, and so is likelier to finish their sentence.
+		if worth > bestWorth || worth == bestWorth && opens && len(held) > 0 {
 			bestFrom, bestTo, bestWorth = from, to, worth
 		}
 		used -= pieces[from].cost
@@ -99,7 +100,10 @@ func (p piece) endsSentence() bool {
 func cut(text string, maxCost int, wanted []string) []piece {
 	var pieces []piece
 	add := func(text string, cost int) {
-		terms := slices.DeleteFunc(Terms(text), func(term string) bool { return !slices.Contains(wanted, term) })
+		terms := slices.DeleteFunc(Terms(text), func(term string) bool {
+			_, found := slices.BinarySearch(wanted, term)
+			return !found
+		})
 		pieces = append(pieces, piece{text, cost, terms})
 	}
 	for word := range strings.SplitAfterSeq(text, " ") {
