@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"path"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -101,11 +101,8 @@ func checkSubject(_ *decoder, subject string) error {
 
 func globs() codec[[]string] {
 	return list(word(func(_ *decoder, glob string) error {
-		if _, err := path.Match(glob, ""); err != nil {
-			return remedy("close its [ ], or escape it with \\")
-		}
-		if slices.Contains(strings.Split(glob, "/"), "..") || strings.HasPrefix(glob, "!") {
-			return remedy("name paths inside the workspace, with no .. and no leading !")
+		if !filepath.IsLocal(glob) || strings.HasPrefix(glob, "!") || strings.HasPrefix(glob, "~/") {
+			return remedy("give a path from the workspace's root, with no .. and no leading /, ~ or !")
 		}
 		return nil
 	}))
