@@ -94,7 +94,7 @@ func newCgroup(l Limits) (*cgroup, error) {
 		}
 		if err != nil {
 			g.remove()
-			return &cgroup{}, &Unavailable{What: "a limit on " + c.limit, Cause: err.Error(), Fix: cgroupFix}
+			return &cgroup{}, &UnavailableError{What: "a limit on " + c.limit, Cause: err.Error(), Fix: cgroupFix}
 		}
 	}
 	return g, nil

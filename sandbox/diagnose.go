@@ -6,8 +6,8 @@ import (
 	"strings"
 )
 
-// Unavailable is the error for something that this machine cannot enforce.
-type Unavailable struct {
+// UnavailableError is the error for something that this machine cannot enforce.
+type UnavailableError struct {
 	// What is the level or limit.
 	What  string
 	Cause string
@@ -15,7 +15,7 @@ type Unavailable struct {
 	Fix string
 }
 
-func (u *Unavailable) Error() string {
+func (u *UnavailableError) Error() string {
 	return fmt.Sprintf("%s is not available: %s\nfix: %s", u.What, u.Cause, u.Fix)
 }
 
@@ -35,7 +35,7 @@ const containerFix = `a container's defaults forbid new namespaces. Start it wit
 // diagnose finds the likely reason why the confiner could not start. setting
 // returns the content of a file of the system, or nothing.
 func diagnose(cause string, setting func(path string) string) error {
-	u := &Unavailable{What: "the seccomp sandbox", Cause: cause}
+	u := &UnavailableError{What: "the seccomp sandbox", Cause: cause}
 	switch {
 	case strings.Contains(cause, "Landlock"):
 		u.Fix = "use Linux 5.19 or later, with landlock among the modules of the kernel's lsm= option " +

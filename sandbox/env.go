@@ -27,16 +27,14 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 // Variables of the caller, by who gets them.
 const (
 	// stepVariables reach every step.
-	stepVariables = `PATH LANG LANGUAGE TZ TERM COLORTERM NO_COLOR USER LOGNAME CI SOURCE_DATE_EPOCH
-		CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PKG_CONFIG_PATH LD_LIBRARY_PATH CMAKE_PREFIX_PATH
-		GOROOT GOFLAGS GOTOOLCHAIN GOPROXY GOSUMDB GONOSUMDB GONOPROXY GOPRIVATE GOINSECURE GOEXPERIMENT CGO_ENABLED
-		RUSTUP_HOME RUSTUP_TOOLCHAIN RUSTUP_AUTO_INSTALL RUSTFLAGS RUST_BACKTRACE
-		PYENV_ROOT PYENV_VERSION VIRTUAL_ENV CONDA_PREFIX PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PYTHONUSERBASE
-		PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST PIP_DEFAULT_TIMEOUT PIP_DISABLE_PIP_VERSION_CHECK
-		UV_INDEX_URL UV_DEFAULT_INDEX UV_PYTHON_INSTALL_DIR
-		NVM_DIR VOLTA_HOME NPM_CONFIG_REGISTRY npm_config_registry COREPACK_NPM_REGISTRY
-		JAVA_HOME MAVEN_HOME M2_HOME RBENV_ROOT ASDF_DIR ASDF_DATA_DIR MISE_DATA_DIR SDKMAN_DIR
+	stepVariables = `TZ TERM COLORTERM NO_COLOR USER LOGNAME CI SOURCE_DATE_EPOCH
+		GOFLAGS GOPROXY GOSUMDB GONOSUMDB GONOPROXY GOPRIVATE GOINSECURE GOEXPERIMENT CGO_ENABLED RUST_BACKTRACE
+		PYTHONUNBUFFERED PYTHONDONTWRITEBYTECODE PIP_INDEX_URL PIP_EXTRA_INDEX_URL PIP_TRUSTED_HOST PIP_DEFAULT_TIMEOUT
+		PIP_DISABLE_PIP_VERSION_CHECK UV_INDEX_URL UV_DEFAULT_INDEX NPM_CONFIG_REGISTRY npm_config_registry COREPACK_NPM_REGISTRY
 		GIT_AUTHOR_NAME GIT_AUTHOR_EMAIL GIT_COMMITTER_NAME GIT_COMMITTER_EMAIL ` + certificateVariables
+	// systemVariables speak of the host's programs and locales, which a microVM does not have.
+	systemVariables = `PATH LANG LANGUAGE CC CXX AR CFLAGS CXXFLAGS CPPFLAGS LDFLAGS PKG_CONFIG_PATH LD_LIBRARY_PATH CMAKE_PREFIX_PATH
+		GOTOOLCHAIN RUSTUP_TOOLCHAIN RUSTUP_AUTO_INSTALL RUSTFLAGS PYENV_VERSION ` + toolchainVariables
 	// certificateVariables name files or folders, which steps may read.
 	certificateVariables = `SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE NODE_EXTRA_CA_CERTS
 		GIT_SSL_CAINFO PIP_CERT CARGO_HTTP_CAINFO AWS_CA_BUNDLE NIX_SSL_CERT_FILE`
@@ -50,7 +48,7 @@ const (
 // KeepEnv returns the part of a caller's environment that toolchains need. The
 // result may be stored, so it drops the user and password from every URL.
 func KeepEnv(environ []string) []string {
-	names := strings.Fields(stepVariables + " " + hostVariables)
+	names := strings.Fields(stepVariables + " " + systemVariables + " " + hostVariables)
 	kept := environment{}
 	for name, value := range parseEnv(environ) {
 		if slices.Contains(names, name) || strings.HasPrefix(name, "LC_") {
@@ -137,7 +135,11 @@ func (c *caller) confineEnv(env environment, p Policy) {
 	env["GOFLAGS"] = strings.TrimSpace(c.goSetting("GOFLAGS") + " -modcacherw")
 	if p.Level == Seccomp {
 		c.pointAtToolchains(env, p)
+		return
 	}
+	system := strings.Fields(systemVariables)
+	maps.DeleteFunc(env, func(name, _ string) bool { return slices.Contains(system, name) || strings.HasPrefix(name, "LC_") })
+	env["LANG"] = "C.UTF-8"
 }
 
 // stepEnv returns the whole environment of one step.

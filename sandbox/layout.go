@@ -44,14 +44,8 @@ func (pl *plan) layout(c *caller, aliases map[string]string) []wire.Mount {
 		t.add(wire.Cover, home)
 	}
 
-	project := wire.Writable
-	if p.ReadOnlyWorkspace {
-		project = wire.ReadOnly
-	}
-	t.add(wire.ReadOnly, pl.gitTop)
-	t.add(wire.ReadOnly, p.Read...)
-	t.add(project, p.Workspace, pl.gitDir)
-	t.add(wire.Writable, p.Write...)
+	t.add(wire.ReadOnly, pl.readable...)
+	t.add(wire.Writable, pl.writable...)
 	for _, spelled := range c.toolchainPaths() {
 		real, err := realPath(spelled)
 		if err != nil || guard.WithinAny(real, pl.cell.Hidden) {
@@ -84,9 +78,7 @@ type tree struct {
 // add mounts each path at the place that it has on the host.
 func (t *tree) add(kind wire.MountKind, paths ...string) {
 	for _, path := range paths {
-		if path != "" {
-			t.mounts = append(t.mounts, wire.Mount{Kind: kind, Target: path, Source: path})
-		}
+		t.mounts = append(t.mounts, wire.Mount{Kind: kind, Target: path, Source: path})
 	}
 }
 

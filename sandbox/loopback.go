@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
@@ -9,6 +8,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"autonomic/sandbox/internal/interior"
 )
 
 // loopback joins sockets in a cell's network to the gateway of its running step.
@@ -91,15 +92,12 @@ func takeQuery(fd int, g *Gateway) error {
 	return nil
 }
 
-// takeRefusal reads the IPv4 packet with which the kernel refused a connection.
 func takeRefusal(fd int, g *Gateway) error {
-	var packet [64]byte
-	if _, err := unix.Read(fd, packet[:]); err != nil {
-		return err
+	to, err := interior.ReadRefusal(fd)
+	if err == nil {
+		g.Refused(netip.AddrPortFrom(netip.AddrFrom4([4]byte(to.IP)), uint16(to.Port)))
 	}
-	port := binary.BigEndian.Uint16(packet[4*(packet[0]&0xf):])
-	g.Refused(netip.AddrPortFrom(netip.AddrFrom4([4]byte(packet[12:16])), port))
-	return nil
+	return err
 }
 
 func takeConnection(fd int, g *Gateway) error {

@@ -25,9 +25,8 @@ type plan struct {
 	githubSites []*url.URL
 	dialer      *dialer
 	cell        wire.Cell
-	// gitDir is the repository's git folder, if that lies outside the workspace,
-	// and gitTop its working tree, if the workspace is only a part of that.
-	gitDir, gitTop string
+	// writable and readable are the host paths that the step sees, besides the system and toolchains.
+	writable, readable []string
 }
 
 func (r *Runner) makePlan(p Policy, secrets map[string]string) (*plan, error) {
@@ -90,13 +89,28 @@ func (r *Runner) confine(pl *plan, given Policy, secrets map[string]string) (err
 	if err := pl.hide(options.Hide); err != nil {
 		return err
 	}
-	pl.gitDir, pl.gitTop = guard.OuterRepository(p.Workspace, c.home, pl.cell.Hidden)
+	gitDir, gitTop := guard.OuterRepository(p.Workspace, c.home, pl.cell.Hidden)
+	project := nonEmpty(p.Workspace, gitDir)
 	pl.cell.Workspace, pl.cell.Protect = p.Workspace, p.Protect
-	if !p.ReadOnlyWorkspace {
-		pl.cell.Guarded = slices.DeleteFunc([]string{p.Workspace, pl.gitDir}, func(dir string) bool { return dir == "" })
+	pl.readable = slices.Concat(nonEmpty(gitTop), p.Read)
+	if p.ReadOnlyWorkspace {
+		pl.readable = append(pl.readable, project...)
+	} else {
+		pl.cell.Guarded = project
+	}
+	pl.writable = slices.Concat(pl.cell.Guarded, p.Write)
+	if p.ReadOnlyWorkspace && len(p.Write) > 0 {
+		pl.cell.Guarded = project // a writable path may hold a repository, or something protected
 	}
 	pl.cell.Seeds = c.seeds(*p, aliases)
 	if p.Level == Firecracker {
+		for name := range strings.FieldsSeq(certificateVariables) {
+			if real, err := realPath(c.env[name]); c.env[name] == "" || err != nil {
+				delete(pl.env, name)
+			} else if pl.env[name] = real; !guard.WithinAny(real, pl.readable) {
+				pl.readable = append(pl.readable, real)
+			}
+		}
 		return nil
 	}
 	allowed := allowedGroups(*p)
@@ -169,6 +183,10 @@ func (pl *plan) hide(folders []string) error {
 		pl.cell.Hidden = append(pl.cell.Hidden, real)
 	}
 	return nil
+}
+
+func nonEmpty(paths ...string) []string {
+	return slices.DeleteFunc(paths, func(path string) bool { return path == "" })
 }
 
 func makeFolder(path string) (string, error) {

@@ -150,8 +150,8 @@ func (r *Runner) runOnBackend(ctx context.Context, pl *plan, job *Job) (Result, 
 	if err != nil {
 		return Result{}, err
 	}
-	job.Seeds, job.Writable, job.GitDir, job.Hidden = pl.cell.Seeds, pl.cell.Guarded, pl.gitDir, pl.cell.Hidden
-	job.Protected = before.ReadOnly()
+	job.Seeds, job.Writable, job.Readable, job.Hidden = pl.cell.Seeds, pl.writable, pl.readable, pl.cell.Hidden
+	job.Protected, job.Bars = before.ReadOnly(), func(path string) bool { return watch.Bars(before, path) }
 	result, err := r.options.Firecracker.Run(ctx, r, job)
 	violation, notes, auditErr := watch.Audit(before)
 	result.Violation, result.Denials = cmp.Or(result.Violation, violation), append(result.Denials, notes...)
@@ -225,6 +225,9 @@ func (r *Runner) checkSettings(p Policy) error {
 
 // Prepare gets ready for a step of the policy, and returns at once.
 func (r *Runner) Prepare(p Policy) {
+	if p.Level == Firecracker && r.options.Firecracker != nil {
+		r.options.Firecracker.Prepare(r, p)
+	}
 	if p.Level == Firecracker || !r.enter() {
 		return
 	}
@@ -258,6 +261,9 @@ func (r *Runner) Close() {
 	r.mu.Lock()
 	r.stop()
 	r.mu.Unlock()
+	if r.options.Firecracker != nil {
+		r.options.Firecracker.Close()
+	}
 	r.running.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -137,6 +137,10 @@ type Backend interface {
 	Check(r *Runner, p Policy) error
 	// Run runs the job. It may use r to confine programs of its own.
 	Run(ctx context.Context, r *Runner, job *Job) (Result, error)
+	// Prepare gets ready for a step of the policy, and returns at once.
+	Prepare(r *Runner, p Policy)
+	// Close frees all that the backend holds.
+	Close()
 }
 
 // Job is a step with its policy worked out, as a Backend gets it. The Runner
@@ -145,7 +149,7 @@ type Backend interface {
 type Job struct {
 	// Policy has absolute paths without links. Home and Cache exist, if set.
 	Policy Policy
-	// Argv and Env are final. Env holds the secrets, and expects HomeDir,
+	// Argv and Env are final. Env holds the secrets but no PATH, and expects HomeDir,
 	// CacheDir and /tmp to be writable.
 	Argv, Env      []string
 	Stdin          io.Reader
@@ -154,13 +158,16 @@ type Job struct {
 	Seeds []Seed
 	// Gateway is the step's only way to the network.
 	Gateway *Gateway
-	// Writable lists the host folders of the project that the step may change:
-	// the workspace, unless it is read-only, and a git folder outside it.
+	// Writable lists the host paths that the step may change: the workspace and
+	// a git folder outside it, unless they are read-only, and Policy.Write.
 	Writable []string
-	// GitDir is the git folder that lies outside the workspace, if there is one.
-	GitDir string
+	// Readable lists the other host paths that it sees: those two if they are
+	// read-only, an enclosing working tree, Policy.Read and the user's certificates.
+	Readable []string
 	// Protected lists the existing host paths in Writable that must stay as they are.
 	Protected []string
+	// Bars reports whether a host path must be neither changed nor created.
+	Bars func(path string) bool
 	// Hidden lists host folders whose content the step must not see or change.
 	Hidden []string
 	// Grace is the time between SIGTERM and SIGKILL.

@@ -84,7 +84,7 @@ func (c *caller) copySettings() []Seed {
 	}
 	var seeds []Seed
 	for _, file := range [][2]string{
-		{".config/go/env", keepLines(c.goEnvFile(), func(key string) bool { return slices.Contains(strings.Fields(stepVariables), key) })},
+		{".config/go/env", keepLines(c.goEnvFile(), func(key string) bool { return slices.Contains(strings.Fields(stepVariables+" GOTOOLCHAIN"), key) })},
 		{".npmrc", keepLines(c.npmrcFile(), func(key string) bool {
 			return strings.HasSuffix(key, ":registry") || slices.Contains(strings.Fields(npmSettings), key)
 		})},
@@ -95,6 +95,11 @@ func (c *caller) copySettings() []Seed {
 		if file[1] != "" {
 			seeds = append(seeds, Seed{Path: filepath.Join(HomeDir, file[0]), Content: withoutCredentials(file[1])})
 		}
+	}
+	// Python finds the user's own packages, while `pip install --user` goes to the step's home.
+	sites, _ := filepath.Glob(filepath.Join(c.home, ".local/lib/python*/site-packages")) // the pattern is well formed
+	for _, site := range sites {
+		seeds = append(seeds, Seed{Path: filepath.Join(HomeDir, site[len(c.home):], "user.pth"), Content: site + "\n"})
 	}
 	return seeds
 }

@@ -95,9 +95,6 @@ func (c *caller) pointAtToolchains(env environment, p Policy) {
 			env[m.variable] = folder
 		}
 	}
-	if env["PYTHONUSERBASE"] == "" && slices.Contains(shown, filepath.Join(c.home, ".local/lib")) {
-		env["PYTHONUSERBASE"] = filepath.Join(c.home, ".local")
-	}
 	env["PATH"] += ":" + HomeDir + "/.local/bin:" + HomeDir + "/go/bin:" + HomeDir + "/.cargo/bin"
 	// Offline, Go takes modules from those that the user has already downloaded.
 	if downloads := c.goDownloads(); len(p.Network) == 0 && slices.Contains(shown, downloads) && c.goSetting("GOPROXY") != "off" {

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"autonomic/sandbox/internal/interior"
 )
 
 // quarantineFolder is where Audit moves things, at the top of the root that they were in.
@@ -168,14 +170,7 @@ func (a *audit) openQuarantine(root string) (int, error) {
 
 // create writes a new file, unless the name is taken.
 func (a *audit) create(dir, name, content string) {
-	a.inFolder(dir, func(parent int) error {
-		fd, err := unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
-		if err != nil {
-			return err
-		}
-		_, err = unix.Write(fd, []byte(content))
-		return errors.Join(err, unix.Close(fd))
-	})
+	a.inFolder(dir, func(parent int) error { return interior.WriteNew(parent, name, content) })
 }
 
 // inFolder acts in a folder that is reached without links, since another step

@@ -76,6 +76,17 @@ func (s *Survey) ReadOnly() []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(s.protected)), func(path string) bool { return s.covers(filepath.Dir(path)) })
 }
 
+// Bars reports whether a step that began at the survey may neither change nor create a path.
+func (g *Guard) Bars(s *Survey, path string) bool {
+	for dir := filepath.Dir(path); len(dir) > 1; dir = filepath.Dir(dir) {
+		if s.trusted[dir] && Matches(gitControls, path[len(dir)+1:]) {
+			return true
+		}
+	}
+	rel, inWorkspace := strings.CutPrefix(path, g.workspace+"/")
+	return s.covers(path) || inWorkspace && Matches(g.patterns, rel)
+}
+
 // covers reports whether a path is protected or beneath a protected folder.
 func (s *Survey) covers(path string) bool {
 	for ; len(path) > 1; path = filepath.Dir(path) {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"autonomic/sandbox/internal/guard"
+	"autonomic/sandbox/internal/interior"
 	"autonomic/sandbox/internal/wire"
 )
 
@@ -87,7 +88,7 @@ func (c *cell) confineThread() (sockets []int, err error) {
 		return nil, fmt.Errorf("new namespaces: %w", err)
 	}
 	if c.spec.Sockets {
-		if sockets, err = openNetwork(c.spec.Listen); err != nil {
+		if sockets, err = interior.OpenNetwork(c.spec.Listen); err != nil {
 			return sockets, fmt.Errorf("private network: %w", err)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"autonomic/sandbox/internal/guard"
+	"autonomic/sandbox/internal/interior"
 	"autonomic/sandbox/internal/wire"
 )
 
@@ -145,7 +146,7 @@ func (r *root) mount(m wire.Mount) error {
 	case wire.Decoy:
 		return cmp.Or(r.makeDecoy(part, m.Target), r.bind(part, m.Target, plainAttributes, fileRights))
 	}
-	return cmp.Or(writeNew(part, m.Source), r.bind(part, m.Target, readOnlyAttributes, 0))
+	return cmp.Or(interior.WriteNew(unix.AT_FDCWD, part, m.Source), r.bind(part, m.Target, readOnlyAttributes, 0))
 }
 
 // bind shows source at target. Neither may have a link on its way, as steps
@@ -233,12 +234,9 @@ func (r *root) enter() error {
 // plant makes the seeds. The thread is confined by now, so a link that an
 // earlier step left in its home leads nowhere that a step could not write.
 func (r *root) plant(seeds []wire.Seed) {
+	interior.Plant(seeds)
 	for _, seed := range seeds {
-		// A step may have put anything here, and then keeps it.
-		_ = os.MkdirAll(filepath.Dir(seed.Path), 0o700)
-		if seed.Link != "" {
-			_ = unix.Symlink(seed.Link, seed.Path)
-		} else if writeNew(seed.Path, seed.Content) == nil && strings.HasPrefix(seed.Path, "/tmp/") {
+		if strings.HasPrefix(seed.Path, "/tmp/") {
 			if fd, err := openPath(unix.AT_FDCWD, seed.Path); err == nil {
 				r.seeds = append(r.seeds, fd)
 			}
@@ -312,11 +310,3 @@ func isFolder(fd int) bool {
 	return unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR
 }
 
-func writeNew(path, content string) error {
-	fd, err := unix.Open(path, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o644)
-	if err != nil {
-		return err
-	}
-	_, err = unix.Write(fd, []byte(content))
-	return errors.Join(err, unix.Close(fd))
-}

@@ -1,4 +1,6 @@
-package helper
+// Package interior sets up what a step finds around it at either confined
+// level: its private network and its seeds.
+package interior
 
 import (
 	"cmp"
@@ -13,10 +15,11 @@ import (
 
 const loopbackIndex = 1
 
-// openNetwork sets up the calling thread's new network, and returns the
-// sockets that wire.Cell describes. Every IPv4 address is local in it, so a
-// connection either meets a listener or is refused where the Runner sees it.
-func openNetwork(listen []wire.Address) ([]int, error) {
+// OpenNetwork sets up the calling thread's empty network, and returns blocking
+// sockets: one for name queries, one for ReadRefusal, and the listeners. Every
+// IPv4 address is local in it, so a connection either meets a listener or is
+// refused where the Runner sees it.
+func OpenNetwork(listen []wire.Address) ([]int, error) {
 	if err := configureLoopback(listen); err != nil {
 		return nil, err
 	}
@@ -52,6 +55,15 @@ func openNetwork(listen []wire.Address) ([]int, error) {
 		}
 	}
 	return sockets, err
+}
+
+// ReadRefusal returns the address of a connection that the kernel refused.
+func ReadRefusal(fd int) (wire.Address, error) {
+	var packet [64]byte
+	if _, err := unix.Read(fd, packet[:]); err != nil {
+		return wire.Address{}, err
+	}
+	return wire.Address{IP: packet[12:16], Port: int(binary.BigEndian.Uint16(packet[4*(packet[0]&0xf):]))}, nil
 }
 
 // onlyRefusals makes a raw socket see just the resets that answer a connection attempt.
