@@ -211,11 +211,11 @@ func sandboxProbes(ctx context.Context, cfg *config.Config) []probe {
 		return found
 	}
 	// The script gets as far as its violation only if the confinement before it holds.
-	const confined = `test "$(cat /proc/1/comm)" = autonomic-sandb; test ! -w /usr; touch file; : </dev/tcp/127.0.0.1/9`
+	const confined = `test "$(cat /proc/1/comm)" = autonomic-sandb; test ! -w /usr; echo >file; mkdir folder`
 	return []probe{
 		try("sandbox none", "a step ran", sandbox.Policy{Level: sandbox.None}, "true", 0),
 		try("sandbox seccomp", "a step ran in its own namespaces, and was stopped at a forbidden call",
-			sandbox.Policy{Level: sandbox.Seccomp}, confined, sandbox.ExitViolation),
+			sandbox.Policy{Level: sandbox.Seccomp, Syscalls: []string{"-files"}}, confined, sandbox.ExitViolation),
 		try("memory limits", "enforced by a cgroup", sandbox.Policy{Level: sandbox.None, Limits: sandbox.Limits{MemoryMB: 64}}, "true", 0),
 		try("CPU limits", "enforced by a cgroup", sandbox.Policy{Level: sandbox.None, Limits: sandbox.Limits{CPUs: 1}}, "true", 0),
 		try("process limits", "enforced by a cgroup", sandbox.Policy{Level: sandbox.None, Limits: sandbox.Limits{Processes: 16}}, "true", 0),
