@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"autonomic/activities/record"
 	"autonomic/config"
 	"autonomic/memory"
 	"autonomic/memory/embedding"
@@ -25,6 +26,11 @@ func Options(cfg *config.Config) (memory.Options, error) {
 		MinConfidence:     cfg.Brain.MinConfidence,
 		MaxFacts:          cfg.Brain.MaxFacts,
 		MaxFactsPerReader: cfg.Brain.MaxFactsPerRun,
+		// A run can be retried, and so read its session again, until retention has removed it.
+		SessionOver: func(run string) bool {
+			view, err := record.Home(cfg.Home).Read(run, nil)
+			return err == nil && view.Pruned()
+		},
 	}
 	if cfg.LLM.EmbeddingURL == "" {
 		return options, nil
