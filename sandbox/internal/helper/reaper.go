@@ -36,7 +36,7 @@ func (r *reaper) run(s *step) wire.Exit {
 			return exit
 		case err != nil:
 			continue
-		case pid == first:
+		case pid == first && first != 0:
 			exit.Code, first, options = exitCode(status), 0, unix.WNOHANG
 		case pid == 0:
 			// After SIGTERM the others keep their grace, which the Runner ends.
