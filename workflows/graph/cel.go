@@ -197,6 +197,7 @@ func (w *rewriter) rewriteCall(e ast.Expr, locals []string) {
 		before := len(w.refs)
 		w.rewrite(arg, locals)
 		if (name == operators.Equals || name == operators.NotEquals) && len(w.refs) > before && arg.Kind() == ast.IdentKind && args[1-i].Kind() == ast.LiteralKind {
+			w.refs[before].tested = true
 			w.refs[before].compared, _ = fromCEL(args[1-i].AsLiteral())
 		}
 	}

@@ -23,6 +23,8 @@ type Options struct {
 	CheckGrant     func(grant string) error
 	CheckSyscalls  func(group string) error
 	IsPreset       func(grant string) bool
+	// CheckCommand looks for contradictions among the settings of a node that runs commands.
+	CheckCommand func(*Node) error
 }
 
 // Compile checks a snapshot and plans its nodes. The error is of type Errors.
@@ -181,6 +183,7 @@ func (d *decoder) node(e entry) *Node {
 	if n.Kind == KindLoop || n.Kind == KindWorkflow {
 		d.handDown(n, entries)
 	}
+	faults := d.faults
 	known := d.format.node.fill(d, entry{"node " + n.ID, e.line, e.value}, n)
 	switch {
 	case len(kinds) > 1:
@@ -201,6 +204,11 @@ func (d *decoder) node(e entry) *Node {
 	}
 	n.own.sandbox, n.own.retry = find(entries, "sandbox").value != nil, find(entries, "retry").value != nil
 	d.plan(n)
+	if d.options.CheckCommand != nil && n.Kind.Sandboxed() && d.faults == faults {
+		if err := d.options.CheckCommand(n); err != nil {
+			d.fail(n.Line, "node "+n.ID+" cannot run as it is written", err.Error())
+		}
+	}
 	return n
 }
 

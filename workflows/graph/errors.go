@@ -49,7 +49,7 @@ func (errs Errors) Error() string {
 
 func (errs Errors) sorted() Errors {
 	slices.SortStableFunc(errs, func(a, b Error) int {
-		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
+		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line), cmp.Compare(a.Cause, b.Cause))
 	})
 	return errs
 }

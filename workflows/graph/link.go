@@ -32,7 +32,7 @@ func (d *decoder) linkGraph(f *frame) {
 			switch {
 			case e.place == afterPass && inside != nil:
 				d.link(e, inside)
-			case e.field == "until":
+			case e.place == afterPass:
 			case n.Loop != nil && !slices.Contains([]string{"when", "for_each", "lock"}, e.field):
 				// What a loop hands down is checked in the nodes that get it, and means nothing on the loop.
 				n.Env, n.Stdin = nil, nil
@@ -139,10 +139,10 @@ func (f *frame) check(r *reference, where place) (string, *fault) {
 	if r.root == rootPass {
 		return within(r.root, typeInteger, r.steps)
 	}
-	if len(r.steps) == 0 {
+	if len(r.steps) == 0 && r.tested {
 		return typeObject, nil
 	}
-	if r.steps[0] == rootNodes && (f.graph.byID[rootNodes] == nil || len(r.steps) > 1 && f.graph.byID[fmt.Sprint(r.steps[1])] != nil) {
+	if len(r.steps) > 0 && r.steps[0] == rootNodes && (f.graph.byID[rootNodes] == nil || len(r.steps) > 1 && f.graph.byID[fmt.Sprint(r.steps[1])] != nil) {
 		r.steps = r.steps[1:]
 	}
 	n, fault := pick(f.graph, "previous.nodes", r.steps)

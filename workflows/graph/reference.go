@@ -29,20 +29,21 @@ type reference struct {
 	root  string
 	steps []any // field names and int64 indexes
 	probe bool  // has(...): only whether it is there
-	// compared is the literal on the other side of == or !=.
+	// tested marks one side of == or !=, whose other side is the literal compared.
+	tested   bool
 	compared any
 
 	// Once linked, a reference to a node has that node here, and steps starts at its results.
 	node *Node
 }
 
-// missing is a field or an element that is not there.
-type missing struct{ error }
+// missingError is a field or an element that is not there.
+type missingError struct{ error }
 
 func (r reference) resolve(scope Scope) (any, error) {
 	value, err := r.follow(scope)
 	if r.probe {
-		if _, absent := errors.AsType[missing](err); absent {
+		if _, absent := errors.AsType[missingError](err); absent {
 			return false, nil
 		}
 		return value != nil, err
@@ -94,7 +95,9 @@ func fromResults(results map[string]any, n *Node, fanOut bool, path string, step
 	name, _ := steps[0].(string)
 	value, err := unwrap(results[name])
 	path, steps = path+"."+name, steps[1:]
-	if err != nil {
+	if err != nil && name == "json" {
+		return nil, missingError{fmt.Errorf("%s: %w", path, err)}
+	} else if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	list, isList := value.([]any)
@@ -162,13 +165,13 @@ func descend(value any, path string, steps []any) (any, error) {
 		case isName && found:
 			value, path = member, path+"."+name
 		case isName && isObject:
-			return nil, missing{fmt.Errorf("%s has no field %q; %s", path, name, excerpt(suggest(name, slices.Sorted(maps.Keys(object)))))}
+			return nil, missingError{fmt.Errorf("%s has no field %q; %s", path, name, excerpt(suggest(name, slices.Sorted(maps.Keys(object)))))}
 		case isName:
-			return nil, missing{fmt.Errorf("%s is %s, so it has no field %q", path, withArticle(typeOf(value)), name)}
+			return nil, missingError{fmt.Errorf("%s is %s, so it has no field %q", path, withArticle(typeOf(value)), name)}
 		case !isList:
-			return nil, missing{fmt.Errorf("%s is %s, so it has no element %d", path, withArticle(typeOf(value)), index)}
+			return nil, missingError{fmt.Errorf("%s is %s, so it has no element %d", path, withArticle(typeOf(value)), index)}
 		case index < 0 || index >= int64(len(list)):
-			return nil, missing{fmt.Errorf("%s has no element %d: its length is %d", path, index, len(list))}
+			return nil, missingError{fmt.Errorf("%s has no element %d: its length is %d", path, index, len(list))}
 		default:
 			value, path = list[index], fmt.Sprintf("%s[%d]", path, index)
 		}

@@ -41,9 +41,16 @@ func (d *decoder) parse() *yaml.Node {
 }
 
 func (d *decoder) document(text []byte) *yaml.Node {
-	number := 0
+	number, bangs := 0, map[[2]int]bool{}
 	for line := range bytes.Lines(text) {
 		number++
+		if bytes.Contains(line, []byte("!")) {
+			for i, r := range bytes.Runes(line) {
+				if r == '!' {
+					bangs[[2]int{number, i + 1}] = true
+				}
+			}
+		}
 		if !utf8.Valid(line) || bytes.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' && r != '\r' && r != '\n' }) {
 			d.fail(number, "this line is not UTF-8 text, or holds a control character", "save the file as UTF-8")
 			return nil
@@ -67,7 +74,19 @@ func (d *decoder) document(text []byte) *yaml.Node {
 			return nil
 		default:
 			root = document.Content[0]
+			d.refuseTags(root, bangs)
 		}
+	}
+}
+
+// refuseTags reports each value that starts at a "!". YAML takes that for a tag, and would turn
+// `when: ! x` or `run: ! grep x` into its opposite without a word.
+func (d *decoder) refuseTags(y *yaml.Node, bangs map[[2]int]bool) {
+	if bangs[[2]int{y.Line, y.Column}] && !bangs[[2]int{y.Line, y.Column + 1}] {
+		d.fail(y.Line, "YAML reads a leading ! as a tag, and drops it", "put the value in quotes")
+	}
+	for _, inner := range y.Content {
+		d.refuseTags(inner, bangs)
 	}
 }
 
@@ -84,6 +103,8 @@ func (d *decoder) syntaxError(text []byte, err error) {
 	switch indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]; {
 	case strings.Contains(indent, "\t"):
 		remedy = "indent with spaces, not tabs"
+	case strings.Contains(line, ": !"):
+		remedy = "put a value that starts with ! in quotes"
 	case strings.Contains(line, "${{"):
 		remedy = "put the value that holds ${{ }} in quotes"
 	case strings.Contains(cause, "mapping values") && strings.Count(line, ": ") > 1:
@@ -128,8 +149,6 @@ func (d *decoder) spendAt(y *yaml.Node, depth int) bool {
 		d.stop(y.Line, fmt.Sprintf("the YAML nests more than %d deep, or an alias contains itself", maxYAMLDepth), "flatten it")
 	case d.spent > maxExpansion:
 		d.stop(y.Line, fmt.Sprintf("aliases, defaults and children expand past the limit of %d MiB", maxExpansion>>20), "repeat less, or use for_each")
-	case y.Style&yaml.TaggedStyle != 0 && !strings.HasPrefix(y.Tag, "!!"):
-		d.fail(y.Line, fmt.Sprintf("YAML reads %q as a tag", excerpt(y.Tag)), "put a value that starts with ! in quotes")
 	}
 	for i := 0; i < len(y.Content) && !d.stopped; i++ {
 		if alias := y.Content[i].Alias; alias != nil {
