@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"math"
 	"slices"
 	"time"
 
@@ -133,8 +134,8 @@ func (s *Store) embedNext(ctx context.Context, tx pgx.Tx, scopeID int64, m *mode
 		return 0, 0, err
 	}
 	found, err := query[shelf](ctx, tx, `SELECT `+shelfColumns+` FROM scopes WHERE id = $1`, scopeID)
-	if err != nil {
-		return 0, 0, err
+	if err != nil || len(found) == 0 {
+		return 0, math.MaxInt64, err // a prune has taken the whole session
 	}
 	scope := found[0]
 	facts, err := query[passage](ctx, tx, `SELECT ref, text FROM facts WHERE ref >= $1 AND ref < $2 ORDER BY ref LIMIT $3`,

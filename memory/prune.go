@@ -59,8 +59,13 @@ func (s *Store) pruneSome(ctx context.Context, tx pgx.Tx, scope shelf, pruned *P
 			scope.at(0), scope.end(), min(count, pruneBatch))
 	}
 	counter := &pruned.Expired
+	over := scope.Scope == Session && s.options.SessionOver != nil && s.options.SessionOver(scope.Key)
+	if over && scope.Facts == 0 {
+		_, err := tx.Exec(ctx, `DELETE FROM scopes WHERE id = $1`, scope.ID)
+		return false, err
+	}
 	expired := `AND invalid_at <= now()`
-	if scope.Scope == Session && s.options.SessionOver != nil && s.options.SessionOver(scope.Key) {
+	if over {
 		expired = ""
 	}
 	rows, err := choose(expired, pruneBatch)

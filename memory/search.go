@@ -63,7 +63,7 @@ func (q *search) run(ctx context.Context, tx pgx.Tx, limit int) ([]match, error)
 }
 
 func inReach(ctx context.Context, tx pgx.Tx) ([]shelf, error) {
-	return query[shelf](ctx, tx, `SELECT `+shelfColumns+` FROM scopes WHERE in_reach(kind, key) AND facts > 0`)
+	return query[shelf](ctx, tx, `SELECT `+shelfColumns+` FROM reach WHERE facts > 0`)
 }
 
 // routableOf reads a ranking's best routable facts, going further down for as long as too few are.

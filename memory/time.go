@@ -1,7 +1,7 @@
 package memory
 
 import (
-	"strconv"
+	"cmp"
 	"strings"
 	"time"
 )
@@ -21,13 +21,8 @@ func parseTime(field, text string, now time.Time) (time.Time, error) {
 	if text == "" {
 		return time.Time{}, nil
 	}
-	if span, err := time.ParseDuration(strings.ToLower(text)); err == nil && text != "0" {
+	if span, ok := parseSpan(strings.ToLower(strings.ReplaceAll(text, " ", ""))); ok {
 		return now.Add(span), nil
-	}
-	if count, ok := strings.CutSuffix(strings.ToLower(text), "d"); ok {
-		if days, err := strconv.ParseInt(count, 10, 16); err == nil {
-			return now.AddDate(0, 0, int(days)), nil
-		}
 	}
 	iso := strings.ReplaceAll(strings.Replace(strings.ToUpper(text), " ", "T", 1), " ", "")
 	for _, clock := range []string{"T15:04:05", "T15:04", ""} {
@@ -38,4 +33,18 @@ func parseTime(field, text string, now time.Time) (time.Time, error) {
 		}
 	}
 	return time.Time{}, invalid("%s: %q is not a time; write 2027-03-31, 2027-03-31T12:00:00Z, or a span from now such as 12h or 30d", field, text)
+}
+
+// parseSpan reads one of Go's durations, which may begin with up to a century of days.
+func parseSpan(text string) (time.Duration, bool) {
+	var whole time.Duration
+	if days, rest, ok := strings.Cut(text, "d"); ok {
+		hours, err := time.ParseDuration(days + "h")
+		if err != nil || hours.Abs() > 36_500*time.Hour {
+			return 0, false
+		}
+		whole, text = 24*hours, cmp.Or(rest, "0s")
+	}
+	span, err := time.ParseDuration(text)
+	return whole + span, err == nil && text != "0"
 }

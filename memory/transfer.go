@@ -17,7 +17,7 @@ import (
 func (s *Store) Import(ctx context.Context, name string, input io.Reader, keys Keys) (Stored, error) {
 	records, err := readLines(name, input, keys)
 	if err != nil {
-		return Stored{}, fmt.Errorf("%w\nnothing was imported", err)
+		return Stored{}, fmt.Errorf("nothing was imported: %w", err)
 	}
 	return s.writeAll(ctx, records, overwrite)
 }

@@ -56,7 +56,7 @@ type row struct {
 }
 
 const rowColumns = `ref, facts.id, text, kind, key, confidence, valid_from, invalid_at, source, stored_at
-	FROM facts JOIN scopes ON scopes.id = scope_id`
+	FROM facts JOIN reach ON reach.id = scope_id`
 
 // write stores records of one place in one transaction, and fills in their ids.
 func (s *Store) write(ctx context.Context, records []record, rule precedence) (stored Stored, err error) {

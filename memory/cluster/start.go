@@ -50,7 +50,8 @@ func (c *Cluster) start(ctx context.Context) (<-chan error, error) {
 	defer watched.Close()
 	cmd := c.command(log, "/bin/sh", "-c", supervised, "autonomic-memory", filepath.Join(c.bin, "postgres"), "-D", c.path("data"),
 		"--listen_addresses=", "--unix_socket_directories=.", "--unix_socket_permissions=0700", "--port=5432",
-		"--shared_buffers=384MB", "--max_wal_size=1GB", "--log_checkpoints=off", "--log_min_error_statement=panic")
+		"--shared_buffers=384MB", "--max_wal_size=1GB", "--wal_level=minimal", "--max_wal_senders=0", "--max_logical_replication_workers=0",
+		"--log_checkpoints=off", "--log_min_error_statement=panic")
 	cmd.ExtraFiles = []*os.File{server, watched}
 	if err := cmd.Start(); err != nil {
 		return nil, cannotRun(err)

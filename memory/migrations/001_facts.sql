@@ -72,18 +72,23 @@ CREATE TABLE readers (
 );
 
 -- The keys are settings of one transaction. Without them, only global facts are there.
-CREATE FUNCTION in_reach(kind text, key text) RETURNS boolean LANGUAGE sql STABLE
-RETURN kind = 'global' AND key = ''
+CREATE POLICY reach ON scopes USING (kind = 'global'
     OR kind = 'project' AND key = current_setting('autonomic.project', true)
-    OR kind = 'session' AND key = current_setting('autonomic.session', true);
+    OR kind = 'session' AND key = current_setting('autonomic.session', true));
 
 -- The owner's commands may list the scopes. That opens no fact: they too enter one scope at a time.
-CREATE POLICY reach ON scopes USING (in_reach(kind, key));
 CREATE POLICY catalogue ON scopes FOR SELECT USING (current_setting('autonomic.catalogue', true) = 'on');
-CREATE POLICY reach ON facts USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
-CREATE POLICY reach ON postings USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
-CREATE POLICY reach ON embeddings USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
-CREATE POLICY reach ON sketches USING (scope_id = ANY (ARRAY(SELECT id FROM scopes WHERE in_reach(kind, key))));
+
+-- The scopes in reach, in three look-ups however many others there are.
+CREATE VIEW reach AS
+    SELECT * FROM scopes WHERE kind = 'global' AND key = '' UNION ALL
+    SELECT * FROM scopes WHERE kind = 'project' AND key = current_setting('autonomic.project', true) UNION ALL
+    SELECT * FROM scopes WHERE kind = 'session' AND key = current_setting('autonomic.session', true);
+
+CREATE POLICY reach ON facts USING (scope_id = ANY (ARRAY(SELECT id FROM reach)));
+CREATE POLICY reach ON postings USING (scope_id = ANY (ARRAY(SELECT id FROM reach)));
+CREATE POLICY reach ON embeddings USING (scope_id = ANY (ARRAY(SELECT id FROM reach)));
+CREATE POLICY reach ON sketches USING (scope_id = ANY (ARRAY(SELECT id FROM reach)));
 
 ALTER TABLE scopes ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 ALTER TABLE facts ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;

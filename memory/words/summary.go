@@ -1,8 +1,10 @@
 package words
 
 import (
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 )
@@ -28,8 +30,13 @@ func quarters(text string) int {
 	return total
 }
 
-// Flat puts a text on one line, without control or invisible characters.
+var colourCodes = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile("\x1b\\[[0-9;]*[A-Za-z]") })
+
+// Flat puts a text on one line, without a terminal's colour codes or control or invisible characters.
 func Flat(text string) string {
+	if strings.Contains(text, "\x1b") {
+		text = colourCodes().ReplaceAllString(text, "")
+	}
 	return strings.Join(strings.Fields(strings.Map(func(r rune) rune {
 		if unicode.IsSpace(r) || unicode.IsPrint(r) || r == '\u200c' || r == '\u200d' {
 			return r

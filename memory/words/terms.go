@@ -52,7 +52,7 @@ func fold(text string) string {
 			return -1
 		}
 		return r
-	}, norm.NFKD.String(text+" ")))
+	}, norm.NFKD.String(Flat(text)+" ")))
 }
 
 var contractions = sync.OnceValue(func() *strings.Replacer {

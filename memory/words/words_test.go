@@ -13,6 +13,7 @@ func TestTerms(t *testing.T) {
 		"HTTPServer URLs":                             "http server httpserver url",
 		"max_retries maxRetries":                      "max retri maxretri max retri maxretri",
 		"1.12 11.2.":                                  "1 12 1.12 11 2 11.2",
+		"\x1b[31mFAIL\x1b[0m it's\nba\u200bd":         "fail bad",
 		"src/main.go":                                 "src main go maingo",
 		"東京DB":                                        "東 京 東京 db",
 		"ｆｕｌｌ ﬁle":                                    "full file",
