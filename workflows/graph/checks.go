@@ -236,7 +236,8 @@ func finishRemember(d *decoder, e entry, r *Remember) {
 	for name, moment := range map[string]*Template{"valid_from": r.ValidFrom, "invalid_at": r.InvalidAt} {
 		if text, fixed := moment.Static(); fixed && moment != nil {
 			_, isSpan := parseDuration(text)
-			if _, err := time.Parse(time.DateOnly, text[:min(len(text), len(time.DateOnly))]); err != nil && !isSpan {
+			_, isNumber := parseNumber(text) // a year or an epoch, more likely than seconds
+			if _, err := time.Parse(time.DateOnly, text[:min(len(text), len(time.DateOnly))]); err != nil && (!isSpan || isNumber) {
 				d.fail(d.lineOf(e, name), fmt.Sprintf("%s cannot be %q", name, excerpt(text)), "write 2030-01-31, 2030-01-31T09:00:00Z or a span such as 30d")
 			}
 		}

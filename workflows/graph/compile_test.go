@@ -84,6 +84,7 @@ var faultyFiles = map[string][]string{
 	"nodes:\n  m: {github: {repo: a/b, action: comment, body: t}} #\n":                                                               {"has no `number`"},
 	"nodes:\n  m: {approval: {approvers: [a, a], quorum: 2}} #\n":                                                                    {"can never be met"},
 	"nodes:\n  m: {remember: {text: x, confidence: 80}} #\n":                                                                         {"from 0 to 1"},
+	"nodes:\n  m: {remember: {text: x, invalid_at: 2030}} #\n":                                                                       {"2030-01-31"},
 	"schedule: every night #\nnodes: {a: {run: x}}\n":                                                                                {"0 3 * * *"},
 	"schedule: {cron: '@daily', timezone: Paris} #\nnodes: {a: {run: x}}\n":                                                          {"IANA"},
 	"defaults: {effect: false} #\nnodes: {a: {run: x}}\n":                                                                            {`unknown key "effect"`},

@@ -289,7 +289,7 @@ type Remember struct {
 	Text       *Template
 	Scope      string    // project, session or global
 	Confidence *Template // a number from 0 to 1
-	ValidFrom  *Template // a date or an RFC 3339 time
+	ValidFrom  *Template // a date, an RFC 3339 time or a span from now
 	InvalidAt  *Template
 	ExpiresIn  time.Duration
 }
