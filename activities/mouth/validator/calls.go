@@ -54,18 +54,19 @@ func (p *program) call(n *node) value {
 		callee, all = at(all, 0), at(all, len(all)-1).items
 	}
 	p.source.at = n.start
-	if callee.name == functionName {
-		definition := p.functions[callee.file]
-		if definition == nil {
-			definition = p.functions[target.text]
-		}
-		if definition != nil && slices.ContainsFunc(all, isInformative) && p.follow() {
-			return p.function(definition, all)
-		}
+	if callee.definition != nil && slices.ContainsFunc(all, isInformative) && p.mayReread() {
+		return p.function(callee.definition, all)
 	}
 	result := p.invoke(callee, receiver, method, all)
 	p.callBack(result, all)
 	return result
+}
+
+// mayReread bounds the extra readings of functions. Each is read where it is
+// defined in any case, so a large module need not be refused.
+func (p *program) mayReread() bool {
+	const deepest = 4
+	return len(p.active) < deepest && p.spent < workBudget/2
 }
 
 func isInformative(v value) bool {
@@ -75,8 +76,8 @@ func isInformative(v value) bool {
 // callBack reads again the functions that are passed to a download, with what it gives them.
 func (p *program) callBack(result value, args []value) {
 	for _, arg := range args {
-		if definition := p.functions[arg.file]; definition != nil && result.is(tainted) && p.follow() {
-			p.function(definition, []value{unknown(result)})
+		if arg.definition != nil && result.is(tainted) && p.mayReread() {
+			p.function(arg.definition, []value{unknown(result)})
 		}
 	}
 }

@@ -19,6 +19,7 @@ const (
 	workBudget   = 512 << 20
 	costPerParse = 128 // for each byte
 	costPerStep  = 256
+	costPerItem  = 2048 // of a list that is copied, which bounds memory too
 )
 
 // checker holds what is known part-way through one piece of code.

@@ -4,16 +4,17 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
-	"path/filepath"
 	"testing"
+
+	"autonomic/test/need"
 )
 
 // corpus reads public, harmless commands from the data kept beside the checkout.
 func corpus(tb testing.TB, name string) []string {
 	tb.Helper()
-	data, err := os.ReadFile(filepath.Join("../../../../shared/data/commands", name))
+	data, err := os.ReadFile(need.Data(tb, "commands", name))
 	if err != nil {
-		tb.Skipf("the command data is not beside the checkout: %v", err)
+		tb.Fatal(err)
 	}
 	var commands []string
 	for line := range bytes.Lines(data) {

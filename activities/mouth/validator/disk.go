@@ -86,7 +86,6 @@ func (d *disk) resolve(name string) string {
 }
 
 func (c *checker) changeFolder(to string) {
-	const longestPath = 4096
 	if c.cwd = c.resolve(to); len(c.cwd) > longestPath {
 		c.cwd = hole
 	}

@@ -89,15 +89,3 @@ func (p *program) module(name value) value {
 		return named(module)
 	}
 }
-
-// checkEncoding rejects a Python source whose coding line makes the
-// interpreter read other text than we do.
-func (p *program) checkEncoding() {
-	lines := strings.SplitN(p.source.text, "\n", 3)
-	for _, line := range lines[:min(2, len(lines))] {
-		_, declared, ok := strings.Cut(strings.ToLower(line), "coding")
-		if ok && strings.HasPrefix(strings.TrimSpace(line), "#") && matches("*utf*7*|*u7*|*escape*|*rot*13*|*punycode*|*idna*", declared) {
-			p.runsUntrusted(value{traits: decoded}, "the coding line")
-		}
-	}
-}

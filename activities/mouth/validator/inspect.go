@@ -79,6 +79,15 @@ func publisher(cmd command) string {
 			return "gh api"
 		}
 	}
+	if oneOf(name, "yarn pnpm") && len(words) > 1 && !oneOf(words[0], "yarn pnpm") {
+		// These also run a package's program by its bare name.
+		if inner := publisher(command{name: words[0], args: cmd.args[cmd.index(words[0])+1:]}); inner != "" {
+			return inner
+		}
+	}
+	if name == "aws" && len(words) > 3 && words[0] == "s3" && oneOf(words[1], "cp sync") && !strings.HasPrefix(words[2], "s3://") {
+		return "aws s3 " + words[1]
+	}
 	if name == "docker" && opts.has("--push") {
 		return "docker build --push"
 	}

@@ -1,7 +1,6 @@
 package validator
 
 import (
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,11 +12,10 @@ import (
 // grammars have the same shape, under different names for their nodes.
 type program struct {
 	*checker
-	lang      string
-	in        value
-	vars      map[string]value
-	functions map[string]*node
-	active    map[*node]bool
+	lang   string
+	in     value
+	scopes []map[string]value
+	active map[*node]bool
 	// starred lists the modules of `from module import *`.
 	starred []string
 	// made collects the taint of every call's result: any of them may be printed.
@@ -34,14 +32,22 @@ func (c *checker) program(lang string, in value) value {
 	if root == nil {
 		return unknown(in)
 	}
-	p := &program{checker: c, lang: lang, in: in, vars: map[string]value{}}
+	p := &program{checker: c, lang: lang, in: in, scopes: []map[string]value{{}}}
+	top := root.children
 	if lang == python {
 		p.checkEncoding()
+		p.checkPythonSyntax(root)
 	} else {
 		// JavaScript's imports exist before the first statement runs.
-		slices.SortStableFunc(root.children, func(a, b *node) int { return hoisting(a) - hoisting(b) })
+		slices.SortStableFunc(top, func(a, b *node) int { return hoisting(a) - hoisting(b) })
 	}
-	p.eval(root)
+	p.evalAll(top)
+	// A function sees names that are bound after it, so each is read again at the end.
+	for _, n := range top {
+		if matches("*function_d*|class_d*|decorated_definition|export_statement", n.kind) {
+			p.eval(n)
+		}
+	}
 	return unknown(in).with(p.made & tainted)
 }
 
@@ -130,19 +136,12 @@ func (p *program) statement(n *node) value {
 		}
 		p.conditional(n.children)
 	case "function_definition", "function_declaration", "generator_function_declaration":
-		put(&p.functions, n.child(0).text, n)
-		p.function(n, nil)
-		p.bind(n.child(0), named(functionName))
+		p.bind(n.child(0), p.define(n))
 	case "lambda", "arrow_function", "function_expression", "function", "generator_function", "method_definition":
-		key := functionName + strconv.Itoa(n.start)
-		put(&p.functions, key, n)
-		p.function(n, nil)
-		return value{text: hole, name: functionName, file: key}
+		return p.define(n)
 	case "class_definition":
 		defer p.enterScope()()
-		functions := maps.Clone(p.functions)
 		p.evalAll(n.children[min(1, len(n.children)):])
-		p.functions = functions
 	case "return_statement":
 		p.returned = unknown(p.returned, p.eval(n.child(0)))
 	case "import_statement", "import_from_statement":
@@ -164,7 +163,7 @@ func (p *program) evalAll(nodes []*node) []value {
 	values := make([]value, 0, len(nodes))
 	for _, n := range nodes {
 		v := p.eval(n)
-		if oneOf(n.kind, "list_splat spread_element") && v.items != nil && p.spend(len(v.items)*costPerStep) {
+		if oneOf(n.kind, "list_splat spread_element") && v.items != nil && p.spend(len(v.items)*costPerItem) {
 			values = append(values, v.items...)
 			continue
 		}
@@ -187,10 +186,24 @@ func (p *program) conditional(nodes []*node) {
 }
 
 func (p *program) enterScope() (leave func()) {
-	outer := p.vars
-	p.spend(len(outer) * 16)
-	p.vars = maps.Clone(outer)
-	return func() { p.vars = outer }
+	p.scopes = append(p.scopes, map[string]value{})
+	return func() { p.scopes = p.scopes[:len(p.scopes)-1] }
+}
+
+// bound looks a name up from the innermost scope outwards.
+func (p *program) bound(name string) (value, bool) {
+	for _, scope := range slices.Backward(p.scopes) {
+		if v, ok := scope[name]; ok {
+			return v, true
+		}
+	}
+	return value{}, false
+}
+
+// define reads a function where it stands, and returns a value that can be called.
+func (p *program) define(n *node) value {
+	p.function(n, nil)
+	return value{text: hole, name: functionName, definition: n}
 }
 
 // function reads a function's body: once where it is defined, with nothing
@@ -203,7 +216,7 @@ func (p *program) function(n *node, args []value) value {
 	defer p.enterScope()()
 	returned, branches := p.returned, p.branches
 	p.returned, p.branches = unknown(), 0
-	defer func() { p.active[n], p.returned, p.branches = false, returned, branches }()
+	defer func() { delete(p.active, n); p.returned, p.branches = returned, branches }()
 
 	parameters := n.find("parameters lambda_parameters formal_parameters").children
 	if n.kind == "arrow_function" && len(n.children) > 1 && n.child(0).kind == "identifier" {
@@ -257,7 +270,7 @@ func (p *program) bind(target *node, v value) {
 		p.bind(target.child(0), v)
 	case "attribute", "member_expression":
 		p.eval(target.child(0))
-		p.vars[target.text] = v
+		p.scopes[len(p.scopes)-1][target.text] = v
 	default:
 		p.eval(target)
 	}
@@ -265,7 +278,7 @@ func (p *program) bind(target *node, v value) {
 
 func (p *program) set(name string, v value) {
 	v.key = ""
-	old, bound := p.vars[name]
+	old, bound := p.bound(name)
 	if !bound {
 		old = named(name)
 	}
@@ -277,7 +290,7 @@ func (p *program) set(name string, v value) {
 	case bound && v.name == "" && v.items == nil:
 		v = either(old, v)
 	}
-	p.vars[name] = v
+	p.scopes[len(p.scopes)-1][name] = v
 }
 
 // identifier returns a name as the interpreter sees it.
@@ -307,7 +320,7 @@ func element(v value) value {
 }
 
 func (p *program) lookup(name string) value {
-	if v, ok := p.vars[name]; ok {
+	if v, ok := p.bound(name); ok {
 		p.spend(len(v.text))
 		return v
 	}
@@ -351,7 +364,7 @@ func (p *program) member(object, property value) value {
 	if !property.known() {
 		name = hole
 	}
-	if v, ok := p.vars[object.name+"."+name]; ok {
+	if v, ok := p.bound(object.name + "." + name); ok {
 		return v
 	}
 	v := element(object)
@@ -406,7 +419,7 @@ func reversed(v value) value {
 
 func (p *program) binary(operator string, left, right value) value {
 	switch {
-	case operator == "+" && (left.items != nil || right.items != nil) && p.spend((len(left.items)+len(right.items))*costPerStep):
+	case operator == "+" && (left.items != nil || right.items != nil) && p.spend((len(left.items)+len(right.items))*costPerItem):
 		return list(slices.Concat(elements(left), elements(right)))
 	case operator == "+":
 		return p.join([]value{left, right}, "")

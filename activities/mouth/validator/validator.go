@@ -113,6 +113,12 @@ func firstOf(found []finding) Verdict {
 	if len(found) == 0 {
 		return Verdict{OK: true}
 	}
+	// At one place, known harm says more than unreadable code.
+	for _, f := range found {
+		if f.outer.at == found[0].outer.at && f.rule&unreadable == 0 {
+			return f.verdict()
+		}
+	}
 	return found[0].verdict()
 }
 

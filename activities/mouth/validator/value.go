@@ -14,6 +14,8 @@ const hole = "_0unknown_"
 // maxAlternatives bounds the paths that are remembered for one value.
 const maxAlternatives = 64
 
+const longestPath = 4096
+
 // value is what is known about a string, a stream, a file's content or an object.
 type value struct {
 	text string
@@ -24,6 +26,8 @@ type value struct {
 	file string
 	// name is the dotted name of a Python or JavaScript module or function.
 	name string
+	// definition is set for a function that the code defines.
+	definition *node
 	// items are the elements of a list, or the named fields of an object.
 	items []value
 	// key is this value's name as a field or a keyword argument.
@@ -113,15 +117,14 @@ func (c *checker) join(values []value, separator string) value {
 		return values[0]
 	}
 	var joined value
-	size, varying := 0, -1
-	for i, v := range values {
+	size, variants, varies := 0, 1, false
+	for _, v := range values {
 		joined.traits |= v.traits & (tainted | recursive | stringy)
 		if size == 0 {
 			joined.traits |= v.traits & unset
 		}
-		if len(v.paths) > 0 {
-			varying = i
-		}
+		variants = min(variants*max(len(v.paths), 1), maxAlternatives)
+		varies = varies || len(v.paths) > 0
 		size += len(v.text) + len(separator)
 	}
 	if size > MaxSize || !c.spend(size) {
@@ -129,8 +132,15 @@ func (c *checker) join(values []value, separator string) value {
 	}
 	pieces := texts(values)
 	joined.text = strings.Join(pieces, separator)
-	if varying >= 0 && c.spend(size*maxAlternatives) {
-		for _, pieces[varying] = range values[varying].paths {
+	for variant := 0; varies && variant < variants; variant++ {
+		choice, length := variant, 0
+		for i, v := range values {
+			if n := len(v.paths); n > 0 {
+				pieces[i], choice = v.paths[choice%n], choice/n
+			}
+			length += len(pieces[i]) + len(separator)
+		}
+		if length <= longestPath && c.spend(length+len(values)) {
 			joined.paths = append(joined.paths, strings.Join(pieces, separator))
 		}
 	}

@@ -51,7 +51,9 @@ func hasBrace(word *syntax.Word) bool {
 func (c *checker) appendFields(args []value, word *syntax.Word, in value) []value {
 	v := c.word(word, in)
 	if v.items != nil && v.is(expanded) {
-		c.spend(len(v.items) * costPerStep)
+		if !c.spend(len(v.items) * costPerItem) {
+			return args
+		}
 		for _, item := range v.items {
 			args = append(args, item.with(computed))
 		}
@@ -68,7 +70,7 @@ func (c *checker) appendFields(args []value, word *syntax.Word, in value) []valu
 	}
 	if splits {
 		fields := v.fields()
-		c.spend(len(fields) * costPerStep)
+		c.spend(len(fields) * costPerItem)
 		for i := 0; i < len(fields)-1; i++ {
 			fields[i].traits |= computed
 		}

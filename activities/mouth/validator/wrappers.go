@@ -98,7 +98,7 @@ func (c *checker) wrapper(cmd command) (value, bool) {
 		args = operands[1:]
 	}
 	opts, operands := w.parse(args)
-	if at(operands, 0).text == "-" {
+	if at(operands, 0).text == "-" && w.after == "" {
 		operands = operands[1:]
 	}
 	if cmd.name == "runuser" && opts.has("-u") {
