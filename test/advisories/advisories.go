@@ -6,6 +6,8 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -67,6 +69,13 @@ func Export(dir string, records ...Record) error {
 		}
 	}
 	return nil
+}
+
+// Serve offers a folder as a mirror on loopback, and returns the table of config.toml that selects it.
+func Serve(t interface{ Cleanup(func()) }, dir string) string {
+	server := httptest.NewServer(http.FileServer(http.Dir(dir)))
+	t.Cleanup(server.Close)
+	return fmt.Sprintf("[immune]\nosv_url = %q\n", server.URL)
 }
 
 func layOut(records []Record) (map[string][]byte, error) {

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"archive/zip"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"autonomic/activities/immune"
+	"autonomic/config"
+	"autonomic/test/advisories"
+	"autonomic/test/harness"
+	"autonomic/test/need"
+)
+
+var _ = suite("scan", benchScan)
+
+// largestProject has 1,937 packages.
+const largestProject = "npm-lock-v1-mocha/package-lock.json"
+
+func benchScan(b *bench) {
+	database := need.DataDir("osv")
+	if _, err := os.Stat(database); err != nil {
+		b.row("skipped", "no data", database)
+		return
+	}
+	u := offlineUser(b)
+	start := time.Now()
+	u.Exits(0, "osv", "update", "--from", database)
+	b.row("Index the database", time.Since(start), "")
+
+	peerCache := b.TempDir()
+	b.must(os.Symlink(database, filepath.Join(peerCache, "osv-scanner")))
+	u.Env = append(u.Env, "OSV_SCANNER_LOCAL_DB_CACHE_DIRECTORY="+peerCache)
+	for _, project := range []string{
+		"cargo-lock-v1-hexyl/Cargo.lock", "gomod-gin/go.mod", "gomod-helm/go.mod", "uv-pydantic-ai/uv.lock",
+		"cargo-lock-v3-nushell/Cargo.lock", "npm-lock-v3-checkout/package-lock.json",
+	} {
+		file := need.DataDir("projects", project)
+		ours := func() { runScanner(b, u, u.Command("scan", "--json", "--manifest", file)) }
+		if _, err := exec.LookPath("osv-scanner"); err != nil {
+			b.row(project, medians(5, ours)[0], "osv-scanner is not on the PATH")
+			continue
+		}
+		peer := func() {
+			runScanner(b, u, u.Program("osv-scanner", "scan", "source", "--offline", "--no-resolve",
+				"--no-call-analysis", "go", "--no-call-analysis", "rust", "--format", "json", "-L", file))
+		}
+		// The peer takes many seconds on some files; one timing of those is enough.
+		start := time.Now()
+		peer()
+		if once := time.Since(start); once > time.Second {
+			b.versus(project, medians(5, ours)[0], "osv-scanner", once)
+		} else {
+			times := medians(7, ours, peer)
+			b.versus(project, times[0], "osv-scanner", times[1])
+		}
+	}
+	benchLargerDatabase(b, u, database)
+	benchRescan(b, u)
+}
+
+// offlineUser has an empty mirror, so that no figure includes a download.
+func offlineUser(b *bench) *harness.User {
+	u := harness.New(b)
+	u.Configure(advisories.Serve(b, b.TempDir()))
+	return u
+}
+
+// runScanner returns the peak memory in MiB. Both scanners exit 1 when they find something.
+func runScanner(b *bench, u *harness.User, cmd *exec.Cmd) int64 {
+	if result := u.Finish(cmd); result.Exit > 1 {
+		b.Fatalf("%s: %s", cmd, result)
+	}
+	return cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
+}
+
+func benchLargerDatabase(b *bench, usual *harness.User, database string) {
+	larger, folder := offlineUser(b), b.TempDir()
+	b.must(os.Mkdir(filepath.Join(folder, "npm"), 0o755))
+	multiplyArchive(b, filepath.Join(database, "npm", "all.zip"), filepath.Join(folder, "npm", "all.zip"), 10)
+	start := time.Now()
+	peak := runScanner(b, larger, larger.Command("osv", "update", "npm", "--from", folder))
+	b.row("Index npm's database, ten times the size", fmt.Sprintf("%s, %d MiB", short(time.Since(start)), peak), "")
+
+	scan := func(u *harness.User) func() {
+		return func() {
+			peak = runScanner(b, u, u.Command("scan", "--json", "--manifest", need.DataDir("projects", largestProject)))
+		}
+	}
+	times := medians(15, scan(usual), scan(larger))
+	b.row("1,937 packages", times[0], "150ms")
+	b.row("1,937 packages, database ten times the size", times[1], "no longer")
+	b.row("Its peak memory", fmt.Sprintf("%d MiB", peak), "100 MiB")
+}
+
+// multiplyArchive adds copies of each record under other ids and package names.
+func multiplyArchive(b *bench, from, to string, times int) {
+	source, err := zip.OpenReader(from)
+	b.must(err)
+	defer func() { b.must(source.Close()) }()
+	file, err := os.Create(to)
+	b.must(err)
+	out, names := zip.NewWriter(file), regexp.MustCompile(`"(name|id)":"|"(CVE|GHSA)-`)
+	for _, member := range source.File {
+		b.must(out.Copy(member))
+		body, err := member.Open()
+		b.must(err)
+		record, err := io.ReadAll(body)
+		b.must(err)
+		marked := names.ReplaceAllString(string(record), "$0\x00")
+		for i := 1; i < times; i++ {
+			copied, err := out.CreateHeader(&zip.FileHeader{Name: fmt.Sprint(i, member.Name)})
+			b.must(err)
+			_, err = io.WriteString(copied, strings.ReplaceAll(marked, "\x00", fmt.Sprint("copy", i)))
+			b.must(err)
+		}
+	}
+	b.must(out.Close())
+	b.must(file.Close())
+}
+
+// benchRescan times what the engine does at a run's start when nothing has changed.
+func benchRescan(b *bench, u *harness.User) {
+	cfg, err := config.LoadHome(u.Home)
+	b.must(err)
+	gate := immune.New(immune.OptionsFrom(cfg.Immune))
+	rescan := func() {
+		_, err := gate.Scan(context.Background(), u.Workspace, nil)
+		b.must(err)
+	}
+	b.row("Empty workspace", medians(200, rescan)[0], "")
+	u.Write("package-lock.json", u.Read(need.DataDir("projects", largestProject)))
+	for i := range 10_000 {
+		u.Write(fmt.Sprintf("src/%d/%d/%d.js", i/500, i/10, i), "")
+	}
+	b.row("Unchanged workspace: 1,937 packages, 10,000 files in 1,000 folders", medians(200, rescan)[0], "10ms")
+}
