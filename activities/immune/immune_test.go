@@ -166,6 +166,15 @@ func TestOnlyNeededDatabasesAreNeeded(t *testing.T) {
 	f.wantError("npm advisory database is missing")
 }
 
+func TestUnresolvedUntilLocked(t *testing.T) {
+	f := newFixture(t, advisories.New("A-1", "npm", "other", "", "HIGH"))
+	f.write("package.json", `{"dependencies": {"a": "1.0.0"}}`)
+	lock := map[string][]byte{"package-lock.json": []byte(`{"packages": {"node_modules/a": {"version": "1.0.0"}}}`)}
+	if before, after := f.scan(nil).Unresolved(), f.scan(lock).Unresolved(); !before || after {
+		t.Errorf("unresolved without a lockfile: %v, with one: %v", before, after)
+	}
+}
+
 func TestOverlayStandsInForTheDisk(t *testing.T) {
 	f := newFixture(t, flawedFlask())
 	f.write("requirements.txt", "-r base.in")

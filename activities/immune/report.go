@@ -66,6 +66,13 @@ func (r *Report) Blocking() []Finding {
 	return slices.DeleteFunc(slices.Clone(r.Findings), func(f Finding) bool { return !f.Blocking })
 }
 
+// Unresolved reports whether installing the dependencies could bring more to light: a version
+// for a range, or the transitive dependencies of something that no lockfile covers.
+func (r *Report) Unresolved() bool {
+	return slices.ContainsFunc(r.Packages, func(p *Package) bool { return p.Range != nil }) ||
+		slices.ContainsFunc(r.Unchecked, Unchecked.AwaitsLock)
+}
+
 // finish returns a copy with what differs between scans of the same files.
 func (r *Report) finish(fingerprint string, skipped []Unchecked, excused exceptions) *Report {
 	done := &Report{

@@ -83,6 +83,12 @@ func runScanner(b *bench, u *harness.User, cmd *exec.Cmd) int64 {
 }
 
 func benchLargerDatabase(b *bench, usual *harness.User, database string) {
+	scan := func(u *harness.User) int64 {
+		return runScanner(b, u, u.Command("scan", "--json", "--manifest", need.DataDir("projects", largestProject)))
+	}
+	// A child's peak starts at its parent's, so it is read before this process grows.
+	b.row("1,937 packages, peak memory", fmt.Sprintf("%d MiB", scan(usual)), "100 MiB")
+
 	larger, folder := offlineUser(b), b.TempDir()
 	b.must(os.Mkdir(filepath.Join(folder, "npm"), 0o755))
 	multiplyArchive(b, filepath.Join(database, "npm", "all.zip"), filepath.Join(folder, "npm", "all.zip"), 10)
@@ -90,15 +96,9 @@ func benchLargerDatabase(b *bench, usual *harness.User, database string) {
 	peak := runScanner(b, larger, larger.Command("osv", "update", "npm", "--from", folder))
 	b.row("Index npm's database, ten times the size", fmt.Sprintf("%s, %d MiB", short(time.Since(start)), peak), "")
 
-	scan := func(u *harness.User) func() {
-		return func() {
-			peak = runScanner(b, u, u.Command("scan", "--json", "--manifest", need.DataDir("projects", largestProject)))
-		}
-	}
-	times := medians(15, scan(usual), scan(larger))
+	times := medians(15, func() { scan(usual) }, func() { scan(larger) })
 	b.row("1,937 packages", times[0], "150ms")
 	b.row("1,937 packages, database ten times the size", times[1], "no longer")
-	b.row("Its peak memory", fmt.Sprintf("%d MiB", peak), "100 MiB")
 }
 
 // multiplyArchive adds copies of each record under other ids and package names.

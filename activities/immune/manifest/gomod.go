@@ -56,7 +56,7 @@ func parseGoMod(f *file, data []byte) error {
 	}
 	downloaded, err := f.readGoSum()
 	if errors.Is(err, fs.ErrNotExist) {
-		f.skip("", "older than Go 1.17 and without a go.sum, so transitive dependencies are unknown")
+		f.skip("", "older than Go 1.17 and without a go.sum, so "+unknownGraph)
 	} else if err != nil {
 		return fmt.Errorf("its go.sum: %w", err)
 	}

@@ -5,6 +5,7 @@ package manifest
 import (
 	"fmt"
 	"slices"
+	"strings"
 
 	"autonomic/activities/immune/osv"
 	"autonomic/activities/immune/version"
@@ -61,6 +62,12 @@ type Unchecked struct {
 	Name   string `json:"name,omitempty"`
 	Reason string `json:"reason"`
 }
+
+// unknownGraph ends the reason of whatever a lockfile would settle.
+const unknownGraph = "transitive dependencies are unknown"
+
+// AwaitsLock reports whether a complete lockfile would make the entry checkable.
+func (u Unchecked) AwaitsLock() bool { return strings.HasSuffix(u.Reason, unknownGraph) }
 
 func (u Unchecked) String() string {
 	if u.Name == "" {

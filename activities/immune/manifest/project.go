@@ -253,13 +253,13 @@ func (p *project) settle(f *file, direct map[*node]bool) error {
 		f.skip("", unlocked)
 	} else if len(lockfiles) > 0 {
 		for _, wanted := range f.Packages {
-			f.skip(wanted.Name, "not in the lockfile, so its transitive dependencies are unknown")
+			f.skip(wanted.Name, "not in the lockfile, so its "+unknownGraph)
 		}
 	}
 	return nil
 }
 
-const unlocked = "no lockfile, so transitive dependencies are unknown"
+const unlocked = "no lockfile, so " + unknownGraph
 
 // outsiders returns a lockfile's packages of a name that do not come from the registry.
 func (f *file) outsiders(name string) []*node {
