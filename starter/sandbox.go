@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"mvdan.cc/sh/v3/syntax"
 
+	"autonomic/activities/microvm"
 	"autonomic/activities/mouth/validator"
 	"autonomic/config"
 	"autonomic/sandbox"
@@ -182,7 +183,8 @@ func explainResult(w io.Writer, result sandbox.Result) {
 // standaloneRunner is the sandbox for a command that runs beside the engine, or without one.
 func standaloneRunner(cfg *config.Config) *sandbox.Runner {
 	return sandbox.New(sandbox.Options{
-		Hide: []string{cfg.Home}, Read: cfg.Sandbox.Read, Presets: cfg.Sandbox.Presets.ByName(),
+		Firecracker: microvm.New(cfg),
+		Hide:        []string{cfg.Home}, Read: cfg.Sandbox.Read, Presets: cfg.Sandbox.Presets.ByName(),
 		EnginePorts: func() (ports []int) {
 			for _, address := range []string{cfg.Temporal.Listen, cfg.Temporal.UIListen, cfg.NATS.Listen} {
 				_, port, _ := net.SplitHostPort(address)

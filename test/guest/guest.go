@@ -10,16 +10,23 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
+	"time"
 
+	"autonomic/sandbox/vm"
 	"autonomic/sandbox/vm/image"
 	"autonomic/test/need"
 )
 
 // Files are what a test's microVM boots.
-type Files struct{ VMM, Kernel, Rootfs string }
+type Files struct {
+	VMM, Kernel, Rootfs string
+	Agent               []byte
+}
 
 // VMM is qemu, unless AUTONOMIC_TEST_VMM says firecracker.
 func VMM() string { return cmp.Or(os.Getenv("AUTONOMIC_TEST_VMM"), "qemu") }
@@ -53,6 +60,11 @@ func (f Files) Settings() string {
 	return fmt.Sprintf("[muscle]\nvmm = %q\nfirecracker_kernel = %q\nfirecracker_rootfs = %q\n", f.VMM, f.Kernel, f.Rootfs)
 }
 
+// Options selects the files for a backend that keeps its state in the given folder.
+func (f Files) Options(state string) vm.Options {
+	return vm.Options{VMM: f.VMM, Kernel: f.Kernel, Rootfs: f.Rootfs, Agent: f.Agent, State: state, Pool: 2, Idle: time.Hour}
+}
+
 // Build returns the files, building them if the builder's source has changed since the last time.
 var Build = sync.OnceValues(func() (Files, error) {
 	cache, err := os.UserCacheDir()
@@ -72,7 +84,10 @@ var Build = sync.OnceValues(func() (Files, error) {
 		return Files{}, err
 	}
 	dir := filepath.Join(cache, builderDigest())
-	files := Files{VMM(), filepath.Join(dir, "vmlinux.bin"), filepath.Join(dir, "rootfs.ext4")}
+	files := Files{VMM: VMM(), Kernel: filepath.Join(dir, "vmlinux.bin"), Rootfs: filepath.Join(dir, "rootfs.ext4")}
+	if files.Agent, err = buildAgent(); err != nil {
+		return files, err
+	}
 	if _, err := os.Stat(image.ModulesOf(files.Kernel)); err == nil {
 		return files, nil
 	}
@@ -81,6 +96,16 @@ var Build = sync.OnceValues(func() (Files, error) {
 	})
 })
 
+// buildAgent is needed because a test may have been compiled before the agent was generated.
+func buildAgent() ([]byte, error) {
+	generate := exec.Command("go", "generate", "./sandbox/vm")
+	generate.Dir = need.Root()
+	if out, err := generate.CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("go generate: %w\n%s", err, out)
+	}
+	return os.ReadFile(filepath.Join(need.Root(), "sandbox", "vm", "embedded", "agent"))
+}
+
 func builderDigest() string {
 	hash := sha256.New()
 	for _, name := range []string{"image/image.go", "image/debian.go", "image/kernel.go", "image/initrd.go", "disk/disk.go"} {
@@ -88,4 +113,18 @@ func builderDigest() string {
 		hash.Write(source)
 	}
 	return fmt.Sprintf("%.6x", hash.Sum(nil))
+}
+
+// VMMs lists the processes of the VMMs that were started with this state folder.
+func VMMs(state string) (pids []int) {
+	links, _ := filepath.Glob("/proc/[0-9]*/cwd")
+	for _, link := range links {
+		dir, _ := os.Readlink(link)
+		program, _ := os.Readlink(filepath.Join(filepath.Dir(link), "exe"))
+		if pid, err := strconv.Atoi(filepath.Base(filepath.Dir(link))); err == nil &&
+			strings.HasPrefix(dir, state+"/") && strings.HasPrefix(filepath.Base(program), VMM()) {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }

@@ -51,27 +51,51 @@ func needed(module string) bool {
 
 func onVsock() bool { return os.Getenv(wire.ChannelVar) == "vsock" }
 
-func dialHost() (*os.File, error) {
+func openChannel() (*os.File, error) {
 	if onVsock() {
-		fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-		if err == nil {
-			err = cmp.Or(unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: wire.Port}), unix.SetNonblock(fd, true))
-		}
-		return os.NewFile(uintptr(fd), "vsock"), err
+		return acceptVsock()
 	}
-	// The port appears some time after its driver, and reads as ended until the host has opened it.
-	for range 10000 {
-		if names, _ := filepath.Glob("/sys/class/virtio-ports/*/name"); len(names) > 0 {
-			port, err := os.OpenFile("/dev/"+filepath.Base(filepath.Dir(names[0])), os.O_RDWR, 0)
-			if err != nil {
-				return nil, err
-			}
-			_, err = port.Write(nil)
-			return port, err
+	for range 10000 { // the port appears some time after its driver
+		if port := openPort(); port != nil {
+			return port, nil
 		}
 		time.Sleep(2 * time.Millisecond)
 	}
 	return nil, errors.New("the kernel found no virtio serial port")
+}
+
+func acceptVsock() (*os.File, error) {
+	listener, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(listener)
+	if err := cmp.Or(unix.Bind(listener, &unix.SockaddrVM{CID: unix.VMADDR_CID_ANY, Port: wire.Port}), unix.Listen(listener, 1)); err != nil {
+		return nil, err
+	}
+	for {
+		if fd, _, err := unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK); !errors.Is(err, unix.EINTR) {
+			return os.NewFile(uintptr(fd), "vsock"), err
+		}
+	}
+}
+
+func openPort() *os.File {
+	names, _ := filepath.Glob("/sys/class/virtio-ports/*/name")
+	if len(names) == 0 {
+		return nil
+	}
+	fd, err := unix.Open("/dev/"+filepath.Base(filepath.Dir(names[0])), unix.O_RDWR|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	// Until the guest has heard that the host's end is open, the port reads as ended.
+	for {
+		if hungUp, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 0); hungUp == 0 {
+			return os.NewFile(uintptr(fd), "port")
+		}
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // enterRoot makes the root image, under an overlay in memory, the root of this process.
@@ -100,7 +124,6 @@ func (a *agent) enterRoot() error {
 		os.Mkdir(stepGroup, 0o755),
 		os.MkdirAll("/tmp", 0o755), unix.Chmod("/tmp", 0o1777),
 		unix.Sethostname([]byte("localhost")),
-		raiseLoopback(),
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
 		unix.Setrlimit(unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 1 << 16, Max: 1 << 16}),
 	); err != nil {
@@ -110,6 +133,14 @@ func (a *agent) enterRoot() error {
 		if err := os.Symlink("/proc/self/fd"+target, "/dev/"+name); err != nil {
 			return err
 		}
+	}
+	account := fmt.Sprintf("sandbox:x:%d:", wire.User)
+	if err := cmp.Or(
+		prepend("/etc/passwd", fmt.Sprintf("%s%d::%s:/bin/bash\n", account, wire.User, wire.Home)),
+		prepend("/etc/group", account+"\n"),
+		replace("/etc/hosts", "127.0.0.1 localhost\n::1 localhost\n"),
+	); err != nil {
+		return err
 	}
 	// Inode numbers and owners differ from the host's. Git would otherwise hash every file again.
 	return prepend("/etc/gitconfig", "[core]\n\tcheckStat = minimal\n\ttrustctime = false\n")
@@ -129,20 +160,6 @@ func (a *agent) findDisks() (root string, err error) {
 		}
 	}
 	return root, nil
-}
-
-func raiseLoopback() error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
 // overlay shows lower at target, and keeps what is written there in upperOf(name).

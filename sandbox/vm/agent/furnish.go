@@ -7,11 +7,13 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"autonomic/sandbox/internal/interior"
 	"autonomic/sandbox/vm/wire"
 )
 
@@ -36,7 +38,14 @@ func (a *agent) furnish(task *wire.Task) error {
 			return err
 		}
 	}
-	return nil
+	// The seeds belong to the step's user, and these two calls change one thread only.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := cmp.Or(unix.Setfsgid(wire.User), unix.Setfsuid(wire.User)); err != nil {
+		return err
+	}
+	interior.Plant(task.Seeds)
+	return cmp.Or(unix.Setfsuid(0), unix.Setfsgid(0))
 }
 
 func mountShare(name string, share wire.Share) error {
@@ -47,7 +56,10 @@ func mountShare(name string, share wire.Share) error {
 	}
 	switch {
 	case !info.IsDir():
-		return cmp.Or(replace(share.Path, ""), bindReadOnly(lower, share.Path))
+		if there, err := os.Lstat(share.Path); err != nil || !there.Mode().IsRegular() {
+			_ = replace(share.Path, "") // the mount reports a failure
+		}
+		return bindReadOnly(lower, share.Path)
 	case !share.Writable:
 		return cmp.Or(os.MkdirAll(share.Path, 0o755), bindReadOnly(lower, share.Path))
 	}

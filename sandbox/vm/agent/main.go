@@ -37,7 +37,7 @@ func serve() (err error) {
 	if err := loadDrivers(); err != nil {
 		return err
 	}
-	channel, err := dialHost()
+	channel, err := openChannel()
 	if err != nil {
 		return fmt.Errorf("no channel to the host: %w", err)
 	}
@@ -80,18 +80,18 @@ func (a *agent) perform(task *wire.Task, watch func()) error {
 	if err := a.furnish(task); err != nil {
 		return err
 	}
-	if err := a.listen(task.Listen); err != nil {
-		return err
+	network, err := openNetwork(a.session, task.Listen)
+	if err != nil {
+		return fmt.Errorf("private network: %w", err)
 	}
 	command, err := start(task, a.Stdin, a.Stdout, a.Stderr)
 	if err != nil {
 		return err
 	}
 	go watch()
-	if err := a.report(wire.Report{}); err != nil {
-		return err
-	}
-	if err := a.report(command.wait()); err != nil {
+	report := command.wait()
+	network.flush()
+	if err := a.report(report); err != nil {
 		return err
 	}
 	return sendChanges(a.Changes, task.Shares)

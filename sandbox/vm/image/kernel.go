@@ -11,7 +11,6 @@ import (
 	"os/exec"
 	"path"
 	"runtime"
-	"slices"
 	"strings"
 
 	"github.com/pierrec/lz4/v4"
@@ -19,12 +18,8 @@ import (
 	"autonomic/sandbox/vm/wire"
 )
 
-// modules are what the guest needs of a distribution's kernel, each after those it depends on.
-// One that the package lacks is built in.
-var modules = []string{
-	"virtio", "virtio_ring", "virtio_mmio", "virtio_blk", "overlay",
-	"virtio_console", "vsock", "vmw_vsock_virtio_transport_common", "vmw_vsock_virtio_transport",
-}
+// drivers are the modules that the guest needs. One that the package lacks is built in.
+var drivers = []string{"virtio_mmio", "virtio_blk", "overlay", "virtio_console", "vmw_vsock_virtio_transport"}
 
 func (r Recipe) buildKernel(ctx context.Context, drafts *drafts) error {
 	name := "linux-image-cloud-" + runtime.GOARCH
@@ -37,7 +32,7 @@ func (r Recipe) buildKernel(ctx context.Context, drafts *drafts) error {
 		case header.Typeflag != tar.TypeReg:
 		case strings.HasPrefix(path.Base(header.Name), "vmlinuz"):
 			kernel, err = io.ReadAll(content)
-		case isModule && slices.Contains(modules, module):
+		case isModule:
 			found[module], err = io.ReadAll(content)
 		}
 		return err
@@ -52,16 +47,40 @@ func (r Recipe) buildKernel(ctx context.Context, drafts *drafts) error {
 	if kernel, err = unpackKernel(ctx, kernel); err != nil {
 		return err
 	}
-	archive := appendFile(nil, wire.ModuleDir, modeDir, nil)
-	for i, module := range modules {
-		if content, ok := found[module]; ok {
-			if content, err = expand(ctx, content); err != nil {
-				return fmt.Errorf("module %s: %w", module, err)
-			}
-			archive = appendFile(archive, fmt.Sprintf("%s/%02d-%s", wire.ModuleDir, i, module), modeProgram, content)
-		}
+	modules, err := archiveModules(ctx, found)
+	if err != nil {
+		return err
 	}
-	return errors.Join(drafts.write(r.Kernel, kernel), drafts.write(ModulesOf(r.Kernel), appendEnd(archive)))
+	return errors.Join(drafts.write(r.Kernel, kernel), drafts.write(ModulesOf(r.Kernel), modules))
+}
+
+// archiveModules numbers the drivers so that each follows the modules that it depends on.
+func archiveModules(ctx context.Context, found map[string][]byte) ([]byte, error) {
+	archive, count := appendFile(nil, wire.ModuleDir, modeDir, nil), 0
+	var add func(names []string) error
+	add = func(names []string) error {
+		for _, name := range names {
+			packed, ok := found[name]
+			if !ok {
+				continue
+			}
+			delete(found, name)
+			module, err := expand(ctx, packed)
+			if err != nil {
+				return fmt.Errorf("module %s: %w", name, err)
+			}
+			_, depends, _ := bytes.Cut(module, []byte("\x00depends="))
+			depends, _, _ = bytes.Cut(depends, []byte{0})
+			if err := add(strings.Split(string(depends), ",")); err != nil {
+				return err
+			}
+			count++
+			archive = appendFile(archive, fmt.Sprintf("%s/%02d-%s", wire.ModuleDir, count, name), modeProgram, module)
+		}
+		return nil
+	}
+	err := add(drivers)
+	return appendEnd(archive), err
 }
 
 // unpackKernel takes the ELF file out of an x86 bzImage, which Firecracker cannot boot.

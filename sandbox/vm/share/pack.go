@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"autonomic/sandbox/internal/guard"
 	"autonomic/sandbox/vm/disk"
 	"autonomic/sandbox/vm/wire"
 )
@@ -33,7 +34,8 @@ type Share struct {
 	// Path is absolute.
 	Path     string
 	Writable bool
-	// Hidden holds paths within it that stay out, and that the guest may not write.
+	// Hidden holds paths within it that the guest may not write. A folder among them arrives
+	// empty, but for the way to another of them, so that a share can be mounted there.
 	Hidden []string
 	// Protected reports whether the guest is barred from changing a path within it. It may be nil.
 	Protected func(inside string) bool
@@ -100,6 +102,9 @@ func (p packer) add(ctx context.Context, parent int, base, name string) error {
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
+	if name == "." && p.shares[p.index].Writable && !stampOf(&stat).isDir() {
+		return errors.New("only a folder can be writable there; name the file's folder in `write`")
+	}
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFLNK:
 		n, err := unix.Readlinkat(parent, base, p.buffer)
@@ -144,7 +149,7 @@ func (p packer) addOpened(ctx context.Context, parent int, base, name string, st
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	for _, child := range children {
-		if inside := path.Join(name, child); !p.shares[p.index].hides(inside) {
+		if inside := path.Join(name, child); p.shares[p.index].packs(inside) {
 			if err := p.add(ctx, fd, child, inside); err != nil {
 				return err
 			}
@@ -200,11 +205,12 @@ func (p packer) header(name string, stat *unix.Stat_t, link string, owner int) e
 	return p.archive.WriteHeader(header)
 }
 
+func (s Share) packs(inside string) bool {
+	return !s.hides(inside) || slices.ContainsFunc(s.Hidden, func(hidden string) bool { return guard.Within(hidden, inside) })
+}
+
 func (s Share) hides(inside string) bool {
-	if strings.HasPrefix(path.Base(inside), stagePrefix) {
-		return true
-	}
-	return slices.Contains(s.Hidden, inside)
+	return strings.HasPrefix(path.Base(inside), stagePrefix) || guard.WithinAny(inside, s.Hidden)
 }
 
 func (s Share) bars(inside string) bool {

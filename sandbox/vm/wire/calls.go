@@ -10,7 +10,7 @@ import (
 type Call byte
 
 const (
-	// Connect carries a TCP connection to the address. The host's bytes come in Frames.
+	// Connect carries a TCP connection to the address. The host sends one byte, and then Frames.
 	Connect Call = iota
 	// Resolve carries one DNS query, and then its answer.
 	Resolve

@@ -5,18 +5,23 @@ package wire
 import (
 	"errors"
 	"io"
+	"net/netip"
 	"time"
 
 	"github.com/hashicorp/yamux"
+
+	cell "autonomic/sandbox/internal/wire"
 )
 
 const (
-	// Port is the vsock port that the guest dials.
+	// Port is the vsock port that the guest listens on.
 	Port = 52
 	// ChannelVar on the kernel's command line is "vsock" or "serial".
 	ChannelVar = "AUTONOMIC_CHANNEL"
 	// User is the step's user and group in the guest.
 	User = 1000
+	// Home is that user's home, the same as at the other levels.
+	Home = "/home/sandbox"
 	// DiskSize is the size of the sparse disk that brings the shares. It tells that disk from the root.
 	DiskSize = 64 << 30
 	// ModuleDir holds the kernel modules to load, in the order of their names.
@@ -48,14 +53,15 @@ type Task struct {
 	// Folders are made for the step, and Files are written over the root's own.
 	Folders []string
 	Files   map[string]string
-	// Listen holds TCP addresses. A connection to one opens a stream that starts with
-	// the address's index, as two bytes, high one first.
-	Listen []string
+	// Seeds are made where nothing is yet.
+	Seeds []cell.Seed
+	// Listen holds the addresses whose TCP connections go to the host.
+	Listen []netip.AddrPort
 	// Processes caps the number of processes and threads. Zero sets no cap.
 	Processes int
 }
 
-// Share is a host file or folder that appears at the same path in the guest.
+// Share is a host file or folder, and where it appears in the guest.
 type Share struct {
 	Path     string
 	Writable bool
@@ -63,8 +69,8 @@ type Share struct {
 	ReadOnly []string
 }
 
-// Report is a message from the guest, in JSON. It sends one when it is up, one when the command
-// has started and one when that has ended. The host trusts none of it.
+// Report is a message from the guest, in JSON. It sends one when it is up, and one when the
+// command has ended. The host trusts none of it.
 type Report struct {
 	// Failure says why the agent could not do its part. No report follows.
 	Failure string
