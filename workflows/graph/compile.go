@@ -271,7 +271,14 @@ func (d *decoder) checkWith(n *Node, with entry) {
 		in := n.Child.input(e.key)
 		if in == nil {
 			d.fail(e.line, fmt.Sprintf("the workflow %s has no input %q", n.Child.Name, e.key), suggest(e.key, n.Child.inputNames()))
-		} else if _, fixed := n.With[e.key].Static(); fixed {
+			continue
+		}
+		for _, expr := range n.With[e.key].exprs {
+			if in.authorOnly { // a child is no way round
+				expr.place = authorOnly
+			}
+		}
+		if _, fixed := n.With[e.key].Static(); fixed {
 			value, _ := n.With[e.key].Value(Scope{})
 			if _, err := in.convert(value); err != nil {
 				d.fail(e.line, err.Error(), "change the value, or the input's type")

@@ -106,6 +106,16 @@ func TestFaultsNameTheirLine(t *testing.T) {
 	}
 }
 
+func TestAChildIsNoWayToChooseARecipient(t *testing.T) {
+	const child = "inputs: {to: , body: }\nnodes: {m: {email: {to: '${{ inputs.to }}', subject: s, body: '${{ inputs.body }}'}}}"
+	parent := func(with string) string {
+		return "nodes:\n  a: {prompt: hi}\n  c: {needs: a, workflow: child.yaml, with: {" + with + "}}"
+	}
+	mustCompile(t, parent("to: a@b.example, body: '${{ nodes.a.text }}'"), child)
+	_, err := compile(parent("body: hi, to: '${{ nodes.a.text }}'"), child)
+	wantError(t, err, "flow.yaml:3: ", "the author's to choose")
+}
+
 func TestAllFaultsAreReported(t *testing.T) {
 	_, err := compile("nodes:\n  a: {run: x, when: nodes.z.x}\n  b: {rnu: x}\n  c: {workflow: child.yaml, needs: q}\n", "nodes:\n  d: {run: x, lokc: y}\n")
 	wantError(t, err, "flow.yaml:2: ", "flow.yaml:3: ", "flow.yaml:4: ", "child.yaml:2: ")

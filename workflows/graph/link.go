@@ -103,13 +103,16 @@ func (r *reference) checkComparison(leaf string) *fault {
 // check links a reference and gives the type that it leads to.
 func (f *frame) check(r *reference, where place) (string, *fault) {
 	if where == authorOnly && r.root != rootInputs && r.root != rootRun {
-		return "", &fault{"this field is the author's to choose, so it cannot use " + r.root, "write it out, or use inputs"}
+		return "", &fault{"this value decides where a message goes or whose memory is read, which is the author's to choose, so it cannot use " + r.root, "write it out, or use inputs"}
 	}
 	switch r.root {
 	case rootInputs:
 		known := map[string]string{}
-		for _, in := range f.workflow.Inputs {
+		for i, in := range f.workflow.Inputs {
 			known[in.Name] = in.Type
+			if where == authorOnly && (len(r.steps) == 0 || r.steps[0] == in.Name) {
+				f.workflow.Inputs[i].authorOnly = true
+			}
 		}
 		leaf, fault := member(r.root, known, r.steps)
 		if fault != nil && len(known) == 0 {

@@ -105,6 +105,8 @@ func fromResults(results map[string]any, n *Node, fanOut bool, path string, step
 	switch {
 	case value == nil && state != "succeeded":
 		return nil, nil
+	case value == nil && name == "json" && len(steps) > 0:
+		return nil, missingError{fmt.Errorf("%s is null, so it has no %q: the output must be one JSON value", path, fmt.Sprint(steps[0]))}
 	case fanOut && isList && len(steps) == 0:
 		items := make([]any, len(list))
 		for i, item := range list {

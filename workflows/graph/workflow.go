@@ -101,6 +101,8 @@ type Input struct {
 	Default     any
 	Required    bool
 	Description string
+
+	authorOnly bool // it reaches a field that no model may choose
 }
 
 // Schedule says when a workflow starts by itself.
