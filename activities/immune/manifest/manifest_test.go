@@ -109,7 +109,7 @@ func TestOneManifestComesWithItsLockfile(t *testing.T) {
 }
 
 func TestLineBreaksOnlyPythonSees(t *testing.T) {
-	inventory, err := files{"requirements.txt": "# harmless\fa==1\n# also\u2028b==2\rc==3 # note \\\nd==4"}.inventory(t)
+	inventory, err := files{"requirements.txt": "# coding: UTF-8\fa==1\n# also\u2028b==2\rc==3 # note \\\nd==4"}.inventory(t)
 	if err != nil || summarize(inventory) != "a 1\nb 2\nc 3\nd 4\n" {
 		t.Errorf("got %+v, %v", inventory, err)
 	}
@@ -128,6 +128,8 @@ func TestUnreadableIsNeverClean(t *testing.T) {
 		{"yarn.lock", "a@1:\n" + conflict, "line 2"},
 		{"yarn.lock", "a@1:\n  version \"1.", "line 2"},
 		{"yarn.lock", "a@1:\n", "no version"},
+		{"yarn.lock", "# yarn\ra@1:\r  version 1", "carriage return"},
+		{"requirements.txt", "# -*- coding: utf-7 -*-\n# +AAo-hidden==1", "encoding"},
 		{"pnpm-lock.yaml", "", "lockfileVersion"},
 		{"pnpm-lock.yaml", "lockfileVersion: 9\na: &a {b: c}\npackages: *a", "line 3"},
 		{"Cargo.toml", "[dependencies]\n" + conflict, "line 2"},

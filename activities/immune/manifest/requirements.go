@@ -1,11 +1,14 @@
 package manifest
 
 import (
+	"bytes"
 	"fmt"
 	"iter"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // requirementSet is a requirements file and all that it includes.
@@ -28,6 +31,14 @@ type requirement struct {
 }
 
 const maxIncludes = 1000
+
+var codingComment = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?m)^#.*?coding[:=]\s*([-\w.]+)`) })
+
+// codingComments searches the first two lines.
+func codingComments(data []byte) [][][]byte {
+	lines := bytes.SplitAfterN(data, []byte("\n"), 3)
+	return codingComment().FindAllSubmatch(bytes.Join(lines[:min(len(lines), 2)], nil), -1)
+}
 
 func parseRequirements(f *file, data []byte) error {
 	set := requirementSet{file: f, visited: map[inclusion]bool{{path: f.path}: true}}
@@ -62,6 +73,13 @@ func parseRequirements(f *file, data []byte) error {
 }
 
 func (s *requirementSet) parse(from inclusion, data []byte) error {
+	// pip obeys a coding comment, and in UTF-7, say, a comment can hold a line break.
+	for _, match := range codingComments(data) {
+		coding := strings.ToLower(strings.NewReplacer("-", "", "_", "").Replace(string(match[1])))
+		if !slices.Contains([]string{"utf8", "utf8sig", "ascii", "latin1", "iso88591", "cp1252"}, coding) {
+			return fmt.Errorf("it declares the encoding %q; save it as UTF-8", match[1])
+		}
+	}
 	for number, line := range logicalLines(string(data)) {
 		if err := s.parseLine(from, number, line); err != nil {
 			return atLine(number, err)

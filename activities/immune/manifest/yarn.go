@@ -74,6 +74,9 @@ func decodeYarnClassic(data []byte) ([]table, error) {
 	stack := []level{{-1, table{}}}
 	for i, line := range strings.Split(string(data), "\n") {
 		content := strings.TrimSpace(line)
+		if strings.Contains(content, "\r") {
+			return nil, atLine(i+1, errors.New("a line ends in a bare carriage return"))
+		}
 		if content == "" || content[0] == '#' {
 			continue
 		}
