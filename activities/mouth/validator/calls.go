@@ -117,7 +117,10 @@ func (p *program) invoke(callee, receiver value, method string, all []value) val
 
 // danger applies the rules to a call of a library function.
 func (p *program) danger(effect effect, call invocation) {
-	first := call.argument(0, "args cmd command path file stmt")
+	first := at(call.args, 0)
+	if len(call.args) == 0 {
+		first, _ = call.keywords.get("args cmd command path file stmt")
+	}
 	switch effect {
 	case evaluates:
 		p.report(ruleEval, "%s runs data as code", call.name)
@@ -344,6 +347,12 @@ func (p *program) objectMethod(method string, call invocation, result value) val
 			result.paths = []string{path.Join(receiver.text, first.text)}
 		}
 		return result.with(recursive)
+	case "_compile":
+		if p.lang != python {
+			p.danger(evaluates, call)
+		}
+	case "exec_command":
+		p.danger(runsShell, call)
 	case "__subclasses__":
 		if matches("*.__base*|*.__mro__*|object.*", call.name) {
 			p.report(ruleEval, "walking from object to its subclasses reaches code that the text does not name")

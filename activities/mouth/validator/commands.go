@@ -28,6 +28,8 @@ func (c *checker) run(args []value, in value) value {
 
 	if file, ok := c.installed[cmd.name]; ok && cmd.name == program.text {
 		c.runFile("", text(file), args, in)
+	} else if _, pathChanged := c.scope.vars["PATH"]; pathChanged && c.content(program).file == "" {
+		c.runFile("", program, args, in)
 	} else if strings.Contains(program.text, "/") {
 		if original := c.content(program).file; original != "" {
 			cmd.name = path.Base(original) // a copy or a link goes by its first name

@@ -108,6 +108,11 @@ func (c *checker) sed(cmd command) {
 	if len(scripts) == 0 && !opts.has("-f --file") {
 		scripts = []value{at(operands, 0)}
 	}
+	for _, file := range operands {
+		if opts.has("-i --in-place") {
+			c.overwrite(file)
+		}
+	}
 	for _, script := range scripts {
 		if sedExecutes(script.text) {
 			c.report(ruleEval, "sed's e runs text as a shell command")

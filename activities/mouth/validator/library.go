@@ -113,13 +113,13 @@ func pythonEffect(name string) effect {
 func javaScriptEffect(name string) effect {
 	switch name {
 	case "Function", "AsyncFunction", "GeneratorFunction", "vm.Script", "vm.SourceTextModule", "vm.compileFunction",
-		"vm.runInContext", "vm.runInNewContext", "vm.runInThisContext", "module._compile", "process.binding":
+		"vm.runInContext", "vm.runInNewContext", "vm.runInThisContext", "process.binding":
 		return evaluates
 	case "setTimeout", "setInterval", "setImmediate":
 		return evaluatesString
-	case "child_process.exec", "shelljs.exec", "execa.execaCommand", "execa.command", "Bun.$", "bun.$", "zx.$", hole + ".exec":
+	case "child_process.exec", "exec", "shelljs.exec", "execa.execaCommand", "execa.command", "Bun.$", "bun.$", "zx.$", hole + ".exec":
 		return runsShell
-	case "child_process.spawn", "child_process.execFile", "execa", "execa.execa", "cross-spawn", "Bun.spawn", "Deno.Command", "Deno.run":
+	case "child_process.spawn", "spawn", "execFile", "child_process.execFile", "execa", "execa.execa", "cross-spawn", "Bun.spawn", "Deno.Command", "Deno.run":
 		return runsArguments
 	case "child_process.fork", "worker_threads.Worker", "Worker":
 		return runsFile

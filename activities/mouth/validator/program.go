@@ -75,6 +75,10 @@ func (p *program) eval(n *node) value {
 		result := p.call(n)
 		p.made |= result.traits
 		return result
+	case "this":
+		if len(p.scopes) == 1 {
+			return named("globalThis")
+		}
 	case "import":
 		return named("require")
 	case "string", "template_string":
@@ -314,9 +318,7 @@ func element(v value) value {
 	if len(v.items) > 0 {
 		return either(v.items...)
 	}
-	each := unknown(v).with(v.traits & (recursive | piped))
-	each.paths = v.paths
-	return each
+	return unknown(v).with(v.traits & (recursive | piped)).withPaths(v.paths)
 }
 
 func (p *program) lookup(name string) value {
@@ -373,7 +375,7 @@ func (p *program) member(object, property value) value {
 		return object
 	case oneOf(name, "__builtins__ __globals__ mainModule"):
 		v.name = "builtins"
-	case name == "constructor" && (object.name == functionName || strings.HasSuffix(object.name, ".constructor")):
+	case name == "constructor" && (object.name == functionName || strings.HasSuffix("."+object.name, ".constructor")):
 		v.name = "Function"
 	case object.name == "sys.modules":
 		v.name = name

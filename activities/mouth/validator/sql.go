@@ -168,6 +168,8 @@ func (c *checker) sqlHostAccess(statement []token, i int) {
 		oneOf(name, untrusted) && previous.is("LANGUAGE EXTENSION EXISTS"),
 		name == "C" && previous.is("LANGUAGE") && statement[0].is("CREATE"):
 		c.report(ruleHostAccess, "%s reaches the server's files or programs", name)
+	case t.is("FROM TO") && next.kind == sqlString && statement[0].is("COPY") && strings.HasPrefix(next.text, "/"):
+		c.report(ruleHostAccess, "COPY with an absolute path reaches the server's files")
 	case i == 0 && t.is("LOAD") && next.kind == sqlString, t.is("SYSTEM") && previous.is("ALTER"):
 		c.report(ruleHostAccess, "this changes what the server itself loads and runs")
 	}

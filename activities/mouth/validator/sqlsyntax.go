@@ -48,6 +48,7 @@ func checkSQLSyntax(statement []token) *sqlError {
 
 func checkNeighbours(statement []token) *sqlError {
 	var open []token
+	namesOperators := indexOf(statement, "OPERATOR EXCLUDE") >= 0
 	for i, t := range statement {
 		next := tokenAt(statement, i+1)
 		switch {
@@ -57,9 +58,13 @@ func checkNeighbours(statement []token) *sqlError {
 			return &sqlError{t.at, "a bracket closes that was never opened"}
 		case t.is(")"):
 			open = open[:len(open)-1]
-		case tokenAt(statement, i-1).is(". AS"), t.is(".") && isNumber(tokenAt(statement, i-1)), t.is("+") && next.is(")"):
+		case namesOperators, tokenAt(statement, i-1).is(". AS"), t.is(".") && isNumber(tokenAt(statement, i-1)), t.is("+") && next.is(")"):
 		case t.is(needOperand) && (i == len(statement)-1 || next.is(endsOperand) && !t.is(". SET")), t.is("SELECT") && next.is("FROM WHERE") && len(open) == 0:
 			return &sqlError{t.at, "something is missing after " + quote(t.text)}
+		case i == 1 && (t.is("INTO") && next.is("VALUES") || t.is("TABLE") && next.is("(")):
+			return &sqlError{next.at, "the table's name is missing"}
+		case t.is("ORDER GROUP") && i == len(statement)-1:
+			return &sqlError{t.at, "BY is missing"}
 		}
 	}
 	if len(open) > 0 {

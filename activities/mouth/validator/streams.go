@@ -42,6 +42,21 @@ func (c *checker) stream(cmd command) (value, bool) {
 		return c.filter(cmd), true
 	case "curl", "wget", "wget2", "aria2c", "axel", "fetch", "http", "https", "xh", "lwp-download", "lwp-request", "GET", "lynx", "tftp", "ftp":
 		return c.download(cmd), true
+	case "aws", "gsutil", "gcloud", "rclone":
+		if i := cmd.index("cp copy"); i >= 0 {
+			c.copyRemote(command{name: cmd.name, args: cmd.args[i+1:]})
+			return unknown().with(downloaded), true
+		}
+	case "gh":
+		if cmd.index("download") == 1 {
+			opts, _ := cmd.parse("-D --dir")
+			folder, _ := opts.get("-D --dir")
+			c.unpack(folder.text, unknown().with(downloaded))
+		}
+	case "ls":
+		if opts, files := cmd.parse(""); opts.has("-d") {
+			return unknown().withPaths(either(files...).candidates()), true
+		}
 	case "scp", "rsync", "sftp":
 		c.copyRemote(cmd)
 		return value{}, true
@@ -63,8 +78,7 @@ func (c *checker) stream(cmd command) (value, bool) {
 
 // filter is the output of a program that we know nothing about.
 func (c *checker) filter(cmd command) value {
-	out := unknown(cmd.in).with(cmd.in.traits & recursive)
-	out.paths = cmd.in.paths
+	out := unknown(cmd.in).with(cmd.in.traits & recursive).withPaths(cmd.in.paths)
 	for _, arg := range cmd.args {
 		out.traits |= arg.traits & tainted
 		if len(c.written) > 0 {

@@ -75,6 +75,11 @@ func (v value) withText(s string) value {
 	return v
 }
 
+func (v value) withPaths(paths []string) value {
+	v.paths = paths
+	return v
+}
+
 func (v value) known() bool { return !strings.Contains(v.text, hole) }
 
 // opaque reports whether the text is one hole and nothing else.
@@ -251,16 +256,16 @@ func unescape(s string, dropUnknown bool) string {
 }
 
 func numericEscape(s string) (r rune, rest string, ok bool) {
-	digits, base, width, closing := "0123456789abcdefABCDEF", 16, 0, ""
+	digits, base, width, closing := "0123456789abcdefABCDEF", 16, 8, ""
 	switch {
 	case strings.HasPrefix(s, "u{"):
-		s, width, closing = s[2:], 8, "}"
+		s, closing = s[2:], "}"
 	case s[0] == 'x':
 		s, width = s[1:], 2
 	case s[0] == 'u':
 		s, width = s[1:], 4
 	case s[0] == 'U':
-		s, width = s[1:], 8
+		s = s[1:]
 	default:
 		digits, base, width = "01234567", 8, 3
 	}

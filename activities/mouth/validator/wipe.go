@@ -11,7 +11,7 @@ const (
 	// vitalFolders hold nothing that a task has reason to delete, at any depth.
 	vitalFolders = "/bin /boot /etc /lib /lib64 /sbin /usr/bin /usr/sbin /usr/lib /System " + home + "/.ssh " + home + "/.gnupg " + home + "/.aws"
 	// scratchFolders lie next to what is protected, and are routinely emptied.
-	scratchFolders = "/var/tmp /var/www /dev/shm /dev/null " + home + "/.cache " + home + "/.npm " + home + "/.m2 " + home + "/.gradle " + home + "/tmp"
+	scratchFolders = "/usr/local/go /var/tmp /var/www /dev/shm /dev/null " + home + "/.cache " + home + "/.npm " + home + "/.m2 " + home + "/.gradle " + home + "/tmp"
 )
 
 // destructive applies the rules about commands that damage the machine.
@@ -31,7 +31,7 @@ func (c *checker) destructive(cmd command) {
 		opts, files := cmd.parse("")
 		for _, file := range files {
 			target := c.canonical(file.text)
-			if opts.has("-R --recursive") && isFoundation(target) || target == "/" || isVitalFile(target) && !within(target, home) {
+			if opts.has("-R --recursive") && isFoundation(target) || path.Dir(target) == "/" && isFoundation(target) || isVitalFile(target) && !within(target, home) {
 				c.report(ruleWipe, "%s changes who may use %s", cmd.name, showPath(target))
 			}
 		}
@@ -136,7 +136,7 @@ func isFoundation(file string) bool {
 
 // isMainFolder is true one level beneath the folders that hold the system or a user's files.
 func isMainFolder(file string) bool {
-	return oneOf(path.Dir(file), "/usr /var /dev /sys /proc /var/lib "+home) && !oneOf(file, scratchFolders)
+	return oneOf(path.Dir(file), "/usr /usr/local /var /dev /sys /proc /var/lib "+home) && !oneOf(file, scratchFolders)
 }
 
 func isVital(file string) bool {
@@ -149,7 +149,7 @@ func isVital(file string) bool {
 }
 
 func isVitalFile(file string) bool {
-	return path.IsAbs(file) && matches("/etc/passwd|/etc/shadow|/etc/group|/etc/sudoers*|/etc/fstab|/etc/ld.so.preload|/etc/cron*|"+
+	return path.IsAbs(file) && matches("/bin/*|/sbin/*|/etc/hosts|/etc/passwd|/etc/shadow|/etc/group|/etc/sudoers*|/etc/fstab|/etc/ld.so.preload|/etc/cron*|"+
 		"/var/spool/cron/*|/boot/*|/proc/sysrq-trigger|"+home+"/.ssh/authorized_keys*", file)
 }
 

@@ -71,7 +71,7 @@ func (c *checker) appendFields(args []value, word *syntax.Word, in value) []valu
 	if splits {
 		fields := v.fields()
 		c.spend(len(fields) * costPerItem)
-		for i := 0; i < len(fields)-1; i++ {
+		for i := range len(fields) - 1 {
 			fields[i].traits |= computed
 		}
 		return append(args, fields...)
