@@ -270,7 +270,7 @@ func (r remedy) Error() string { return string(r) }
 func (d *decoder) mismatch(e entry, wanted string) {
 	found, fix := "text", "write "+wanted
 	switch {
-	case isNull(e.value):
+	case isNull(e.value) || e.value.Kind == yaml.ScalarNode && strings.TrimSpace(e.value.Value) == "":
 		found = "empty"
 	case e.value.Kind == yaml.SequenceNode:
 		found = "a list"

@@ -86,7 +86,10 @@ type pending struct {
 }
 
 func (c *compiler) report(e Error) {
-	c.faults++
+	// A fault in the defaults repeats for every node, and each suggestion searches every id.
+	if c.faults++; c.faults > 3*maxErrors {
+		c.stopped = true
+	}
 	if c.stopped || slices.Contains(c.errors, e) {
 		return
 	}

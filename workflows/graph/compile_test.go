@@ -85,6 +85,8 @@ var faultyFiles = map[string][]string{
 	"nodes:\n  m: {approval: {approvers: [a, a], quorum: 2}} #\n":                                                                    {"can never be met"},
 	"nodes:\n  m: {remember: {text: x, confidence: 80}} #\n":                                                                         {"from 0 to 1"},
 	"nodes:\n  m: {remember: {text: x, invalid_at: 2030}} #\n":                                                                       {"2030-01-31"},
+	"nodes:\n  a:\n    run: \"$GO\" test #\n":                                                                                        {"not valid YAML", "| block"},
+	"nodes:\n  a:\n    run: '' #\n":                                                                                                  {"run is empty"},
 	"schedule: every night #\nnodes: {a: {run: x}}\n":                                                                                {"0 3 * * *"},
 	"schedule: {cron: '@daily', timezone: Paris} #\nnodes: {a: {run: x}}\n":                                                          {"IANA"},
 	"defaults: {effect: false} #\nnodes: {a: {run: x}}\n":                                                                            {`unknown key "effect"`},
@@ -262,6 +264,7 @@ func TestLimits(t *testing.T) {
 		"nests more than":       "nodes: " + strings.Repeat("[", 5000) + strings.Repeat("]", 5000),
 		"nest deeper":           strings.Repeat("nodes: {a: {loop: {max: 1, ", MaxNesting+1) + "nodes: {a: {run: x}}" + strings.Repeat("}}}", MaxNesting+1),
 		"limit of 10000 nodes":  chain(MaxNodes+1, none),
+		`there is no node "zz"`: "defaults: {env: {A: '${{ nodes.zz.stdout }}'}}\n" + chain(MaxNodes, none),
 		"there are more errors": chain(500, func(int) string { return "when: nodes.zz.x" }),
 	} {
 		_, err := compile(file)

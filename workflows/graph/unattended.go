@@ -100,7 +100,7 @@ func (g *Graph) reviewed(writer, n *Node) bool {
 		if !slices.Contains(writer.Guards, id) || code == nil && writer != n {
 			return false
 		}
-		return !slices.ContainsFunc(code.Nodes(), func(origin string) bool {
+		return !slices.ContainsFunc(append(code.Nodes(), writer.ForEach.Nodes()...), func(origin string) bool {
 			return g.byID[origin] != nil && !g.precedes(g.byID[origin], approval)
 		})
 	})

@@ -109,6 +109,8 @@ func (d *decoder) syntaxError(text []byte, err error) {
 		remedy = "put the value that holds ${{ }} in quotes"
 	case strings.Contains(cause, "mapping values") && strings.Count(line, ": ") > 1:
 		remedy = `put a value that holds ": " in quotes, or write it as a | block`
+	case strings.Contains(cause, "expected key") && (strings.Contains(line, `: "`) || strings.Contains(line, ": '") || strings.Contains(line, ": [")):
+		remedy = "check the indentation; a value that starts with a quote or [ must end with one, or else be a | block"
 	}
 	d.fail(number, "not valid YAML: "+cause, remedy)
 }

@@ -26,7 +26,7 @@ func newDocument(content string, work *int) *document {
 	if 2*strings.Count(text, "\r\n") > strings.Count(text, "\n") {
 		d.newline = "\r\n"
 	}
-	*work += len(d.lines)
+	*work += len(d.lines) + len(text)/16
 	return d
 }
 
@@ -342,7 +342,6 @@ func (d *document) substitute(e *edit) (string, error) {
 	if e.quoted {
 		search, replace = strings.TrimSuffix(search, d.newline), strings.TrimSuffix(replace, d.newline)
 	}
-	*d.work += len(text) / 32
 	first := strings.Index(text, search)
 	once := first >= 0 && first == strings.LastIndex(text, search)
 	if once && !e.quoted {

@@ -18,6 +18,7 @@ type parser struct {
 	lines []string // without "\n"
 	at    int
 	edits []*edit
+	reads int // bounds the search for the ends of fences
 
 	fence string // the marker that opened the fence that the parser is in
 	named string // the path on the line just read, if it held nothing else
@@ -41,6 +42,9 @@ func parse(text string) ([]*edit, error) {
 	for p.at < len(p.lines) {
 		if err := p.next(); err != nil {
 			return nil, err
+		}
+		if p.reads > 100*len(p.lines)+10_000 {
+			return nil, p.errorf("too many code fences are left open; close each one")
 		}
 	}
 	if len(p.edits) == 0 {
@@ -75,7 +79,7 @@ func (p *parser) next() error {
 
 // line gives a line without its carriage return, or "" past the end.
 func (p *parser) line(i int) string {
-	if i >= len(p.lines) {
+	if p.reads++; i >= len(p.lines) {
 		return ""
 	}
 	return strings.TrimSuffix(p.lines[i], "\r")

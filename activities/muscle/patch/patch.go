@@ -19,8 +19,8 @@ const (
 	MaxFileBytes  = 64 << 20
 	MaxFiles      = 10_000
 
-	maxTotalBytes = 512 << 20   // of the files that it touches
-	maxWork       = 100_000_000 // lines compared
+	maxTotalBytes = 512 << 20  // of the files that it touches
+	maxWork       = 50_000_000 // lines compared
 )
 
 // ErrInvalid matches each error that a better edit could avoid. Others come from the disk.

@@ -241,6 +241,19 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
+func TestLimits(t *testing.T) {
+	dir := write(t, t.TempDir(), files{"same.txt": strings.Repeat("x\n", 200_000)})
+	for want, text := range map[string]string{
+		"larger than the limit": strings.Repeat("x", MaxPatchBytes+1),
+		"fences are left open":  strings.Repeat(fences("´´´go\n´´´go\n´´´\n"), 100_000),
+		"give it exact line":    "--- a/same.txt\n+++ b/same.txt\n@@\n" + strings.Repeat(" x\n", 50_000) + "+y\n",
+	} {
+		if _, err := Plan(dir, text, nil); !errors.Is(err, ErrInvalid) || !strings.Contains(err.Error(), want) {
+			t.Errorf("want %q, got: %v", want, err)
+		}
+	}
+}
+
 func TestToolEdits(t *testing.T) {
 	dir := write(t, t.TempDir(), files{"run.sh": "a\r\nb b\r\n", "gone": ""})
 	must(t, os.Chmod(filepath.Join(dir, "run.sh"), 0o771))

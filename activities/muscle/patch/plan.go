@@ -43,10 +43,10 @@ func plan(workspace string, protect []string, edits ...*edit) (*Change, error) {
 		if err := p.apply(e); err != nil {
 			faults = append(faults, err)
 		}
-		if len(p.drafts) > MaxFiles || p.held > maxTotalBytes || p.work > maxWork {
-			return nil, invalidf("the patch is too large: the limits are %d files, %d MiB of them, and a few thousand edits to one long file; split it", MaxFiles, maxTotalBytes>>20)
+		if len(p.drafts) > MaxFiles || p.held > maxTotalBytes || p.work > maxWork && len(faults) == 0 {
+			return nil, invalidf("the patch is too large: the limits are %d files, %d MiB of them, and a few hundred separate edits to one long file; split it", MaxFiles, maxTotalBytes>>20)
 		}
-		if len(faults) == 5 { // enough for a model to work on
+		if len(faults) == 5 || p.work > maxWork { // enough for a model to work on
 			break
 		}
 	}
