@@ -84,7 +84,8 @@ func newCaller(env environment) *caller {
 	c.toolchainPaths = sync.OnceValue(c.findToolchains)
 	c.settingSeeds = sync.OnceValue(c.copySettings)
 	c.gitSettings = sync.OnceValue(func() []Seed { return c.readGitSettings("/") })
-	watched := append(c.gitConfigFiles(), c.goEnvFile(), c.npmrcFile(), c.cargoConfigFile(), c.mavenSettingsFile(), c.pipConfigFile(), c.gitIgnoreFile())
+	watched := append(c.gitConfigFiles(), c.goEnvFile(), c.npmrcFile(), c.cargoConfigFile(), c.mavenSettingsFile(), c.pipConfigFile(), c.gitIgnoreFile(),
+		c.mavenRepository(), c.goDownloads())
 	for _, path := range append(watched, filepath.SplitList(env["PATH"])...) {
 		if info, err := os.Stat(path); err == nil {
 			c.stamp += fmt.Sprint(info.ModTime().UnixNano(), info.Size())

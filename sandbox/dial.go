@@ -14,6 +14,7 @@ import (
 	"net/url"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -57,11 +58,6 @@ func (d *dialer) dial(ctx context.Context, target grant) (net.Conn, error) {
 	return conn, nil
 }
 
-// denial is a refusal of an address that a granted name led to.
-type denial string
-
-func (d denial) Error() string { return string(d) }
-
 func (d *dialer) connect(ctx context.Context, target grant) (net.Conn, error) {
 	if proxy := d.proxyFor(target); proxy != nil {
 		// Behind a proxy, outside names often do not resolve here at all.
@@ -91,15 +87,15 @@ func (d *dialer) connect(ctx context.Context, target grant) (net.Conn, error) {
 func (d *dialer) admit(target grant, address netip.Addr) error {
 	local := isThisMachine(address)
 	if local && d.enginePorts != nil && slices.Contains(d.enginePorts(), int(target.port)) {
-		return denial(fmt.Sprintf("the connection to %s was denied: that port is the engine's own, which no grant opens", target))
+		return denial{text: fmt.Sprintf("the connection to %s was denied: that port is the engine's own, which no grant opens", target)}
 	}
 	if target.trusted || !local && isPublic(address) || slices.ContainsFunc(d.grants, func(g grant) bool {
 		return g.port == target.port && g.covers(address.String())
 	}) {
 		return nil
 	}
-	return denial(fmt.Sprintf("the connection to %s was denied, as it leads to the private address %s; to allow it, add %s",
-		target, address, grantLine(target.String(), netip.AddrPortFrom(address, target.port).String())))
+	return denial{text: fmt.Sprintf("the connection to %s was denied, as it leads to the private address %s; to allow it, add %s",
+		target, address, grantLine(target.String(), netip.AddrPortFrom(address, target.port).String()))}
 }
 
 func isThisMachine(address netip.Addr) bool {
@@ -128,7 +124,7 @@ func isPublic(address netip.Addr) bool {
 func userProxy(env environment) func(*url.URL) (*url.URL, error) {
 	setting := func(names ...string) string {
 		value := env.first(names...)
-		if own := cmp.Or(os.Getenv(names[0]), os.Getenv(names[1])); withoutCredentials(own) == value {
+		if own := cmp.Or(os.Getenv(names[0]), os.Getenv(names[1])); value != "" && strings.HasSuffix(withoutCredentials(own), value) {
 			return own
 		}
 		return value

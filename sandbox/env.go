@@ -52,6 +52,9 @@ func KeepEnv(environ []string) []string {
 	kept := environment{}
 	for name, value := range parseEnv(environ) {
 		if slices.Contains(names, name) || strings.HasPrefix(name, "LC_") {
+			if _, host, ok := strings.Cut(value, "@"); ok && !strings.Contains(value, "://") && strings.HasSuffix(strings.ToLower(name), "_proxy") {
+				value = host[strings.LastIndexByte(host, '@')+1:]
+			}
 			kept[name] = withoutCredentials(value)
 		}
 	}

@@ -44,10 +44,20 @@ type Gateway struct {
 	mu        sync.Mutex
 	names     []string
 	addresses map[string]netip.Addr
-	denials   []string
-	// hints are refusals on loopback, which are normal while a test waits for its server.
-	hints []string
+	denials   []denial
 }
+
+// denial is something that a step was refused.
+type denial struct {
+	text string
+	// missing is the grant that would allow it, if one would.
+	missing grant
+	// routine denials are reported only if the step fails. A test that waits
+	// for its own server is refused on loopback until that is up.
+	routine bool
+}
+
+func (d denial) Error() string { return d.text }
 
 func newGateway(d *dialer) *Gateway {
 	g := &Gateway{dialer: d, addresses: map[string]netip.Addr{}}
@@ -111,8 +121,7 @@ func (g *Gateway) Answer(query []byte) []byte {
 	case !g.HasGrants():
 		// Like an offline machine. With grants every name resolves, so that a denial can give the port.
 		reply.RCode = dnsmessage.RCodeNameError
-		g.note(&g.denials, fmt.Sprintf("%s was looked up, but the step has no network; to allow HTTPS to it, add %s",
-			name, grantLine(grant{host: name, port: 443}.String())))
+		g.note(denial{text: name + " was looked up, but the step has no network; to allow HTTPS to it", missing: grant{host: name, port: 443}})
 	case question.Type == dnsmessage.TypeA:
 		if address, ok := g.standIn(name); ok {
 			reply.Answers = []dnsmessage.Resource{{
@@ -171,7 +180,11 @@ func (g *Gateway) carry(conn io.ReadWriteCloser, to netip.AddrPort) {
 		upstream, err = g.dialer.dial(g.ctx, g.target(to))
 	}
 	if err != nil {
-		g.note(&g.denials, err.Error())
+		denied, ok := errors.AsType[denial](err)
+		if !ok {
+			denied.text = err.Error()
+		}
+		g.note(denied)
 		g.sending.Add(-1)
 		if tcp, ok := conn.(*net.TCPConn); ok {
 			_ = tcp.SetLinger(0) // a reset, which no client takes for an empty answer
@@ -199,38 +212,41 @@ func forward(dst io.WriteCloser, src io.Reader) {
 func (g *Gateway) Refused(to netip.AddrPort) {
 	target := g.target(to)
 	if !to.Addr().IsLoopback() {
-		g.note(&g.denials, notGranted(target).Error())
+		g.note(notGranted(target))
 		return
 	}
-	g.note(&g.hints, fmt.Sprintf("nothing listens on %s in the step's own network; to reach that port on this machine, add %s",
-		target, grantLine(target.String())))
+	g.note(denial{
+		text:    fmt.Sprintf("nothing listens on %s in the step's own network; to reach that port on this machine", target),
+		missing: target, routine: true,
+	})
 }
 
-func (g *Gateway) note(list *[]string, text string) {
+func (g *Gateway) note(d denial) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if len(*list) < maxDenials && !slices.Contains(*list, text) {
-		*list = append(*list, text)
+	room := maxDenials
+	if d.routine {
+		room /= 4
+	}
+	if len(g.denials) < room && !slices.Contains(g.denials, d) {
+		g.denials = append(g.denials, d)
 	}
 }
 
 // finish delivers what the step sent just before it ended, cuts its
 // connections, and returns what it was refused.
-func (g *Gateway) finish(ctx context.Context, failed bool) []string {
+func (g *Gateway) finish(ctx context.Context, failed bool) []denial {
 	defer g.stop()
 	for start := time.Now(); g.sending.Load() > 0 && ctx.Err() == nil && time.Since(start) < lastDelivery; {
 		time.Sleep(200 * time.Microsecond)
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if failed {
-		return slices.Concat(g.denials, g.hints)
-	}
-	return slices.Clone(g.denials)
+	return slices.DeleteFunc(slices.Clone(g.denials), func(d denial) bool { return d.routine && !failed })
 }
 
-func notGranted(target grant) error {
-	return errors.New("the connection to " + target.String() + " was denied; to allow it, add " + grantLine(target.String()))
+func notGranted(target grant) denial {
+	return denial{text: fmt.Sprintf("the connection to %s was denied; to allow it", target), missing: target}
 }
 
 func grantLine(grants ...string) string {

@@ -10,6 +10,47 @@ import (
 	"autonomic/sandbox/internal/guard"
 )
 
+// presetManifests are the files that show a project to use a preset's ecosystem.
+var presetManifests = [][2]string{
+	{presetGitHub, "."}, {"go", "go.mod"}, {"crates", "Cargo.toml"}, {"npm", "package.json"},
+	{"pypi", "pyproject.toml"}, {"pypi", "requirements.txt"}, {"maven", "pom.xml"},
+}
+
+// presetPrograms are the programs that show a step to use a preset's ecosystem.
+var presetPrograms = [][2]string{
+	{"go", "go"}, {"crates", "cargo"}, {"npm", "npm"}, {"npm", "npx"}, {"npm", "pnpm"},
+	{"pypi", "pip"}, {"pypi", "pip3"}, {"pypi", "python"}, {"pypi", "python3"}, {"pypi", "uv"}, {"maven", "mvn"},
+}
+
+// explainDenial adds the YAML line that would allow it. For a failed step it
+// takes the time to find a preset, which unlike a host does not make the node an effect.
+func (pl *plan) explainDenial(d denial, programs []string, failed bool) string {
+	if d.missing == (grant{}) {
+		return d.text
+	}
+	var likely []string
+	for _, pair := range presetPrograms {
+		if slices.Contains(programs, pair[1]) {
+			likely = append(likely, pair[0])
+		}
+	}
+	for _, pair := range presetManifests {
+		if exists(filepath.Join(pl.policy.Workspace, pair[1])) {
+			likely = append(likely, pair[0])
+		}
+	}
+	for _, name := range likely {
+		if !failed || !isHostName(d.missing.host) {
+			break
+		}
+		grants, _ := pl.caller.preset(name) // without the toolchain, the host must do
+		if slices.ContainsFunc(grants, func(g grant) bool { return g.covers(d.missing.host) }) {
+			return fmt.Sprintf("%s, add network: [%s]", d.text, name)
+		}
+	}
+	return d.text + ", add " + grantLine(d.missing.String())
+}
+
 // maxPathHints bounds what explainPaths reports.
 const maxPathHints = 3
 

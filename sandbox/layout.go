@@ -55,6 +55,10 @@ func (pl *plan) layout(c *caller, aliases map[string]string) []wire.Mount {
 			t.add(wire.ReadOnly, real)
 		}
 	}
+	// After pip, pyenv would rewrite its shims, and fail the command because it cannot.
+	if hook, err := realPath(filepath.Join(pl.env["PYENV_ROOT"], "pyenv.d/exec/pip-rehash.bash")); err == nil && t.at(hook).Kind == wire.ReadOnly && t.shows(hook) {
+		t.mounts = append(t.mounts, wire.Mount{Kind: wire.File, Target: hook})
+	}
 	for _, hidden := range pl.cell.Hidden {
 		if t.shows(hidden) {
 			t.add(wire.Cover, hidden)
@@ -152,7 +156,7 @@ func passwd() string {
 func privateEntries(dir string) []wire.Mount {
 	var mounts []wire.Mount
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
-		if path == "/etc/shadow" {
+		if path == dir+"/shadow" {
 			mounts = append(mounts, wire.Mount{Kind: wire.Decoy, Target: path})
 			return nil
 		}

@@ -24,7 +24,9 @@ type plan struct {
 	envList     []string
 	githubSites []*url.URL
 	dialer      *dialer
-	cell        wire.Cell
+	// caller is nil at level none.
+	caller *caller
+	cell   wire.Cell
 	// writable and readable are the host paths that the step sees, besides the system and toolchains.
 	writable, readable []string
 }
@@ -82,6 +84,7 @@ func (r *Runner) confine(pl *plan, given Policy, secrets map[string]string) (err
 		return err
 	}
 	c := r.callers.get(pl.env, writable)
+	pl.caller = c
 	c.confineEnv(pl.env, *p)
 	if pl.dialer.grants, err = c.expandGrants(p.Network, options.Presets); err != nil {
 		return err
@@ -102,6 +105,7 @@ func (r *Runner) confine(pl *plan, given Policy, secrets map[string]string) (err
 	if p.ReadOnlyWorkspace && len(p.Write) > 0 {
 		pl.cell.Guarded = project // a writable path may hold a repository, or something protected
 	}
+	c.lendCrates(*p)
 	pl.cell.Seeds = c.seeds(*p, aliases)
 	if p.Level == Firecracker {
 		for name := range strings.FieldsSeq(certificateVariables) {

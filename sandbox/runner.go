@@ -84,7 +84,9 @@ func (r *Runner) Run(ctx context.Context, p Policy, cmd Command) (Result, error)
 	} else {
 		result, err = runInCell(ctx, pl, cells, job)
 	}
-	result.Denials = append(result.Denials, job.Gateway.finish(ctx, result.ExitCode != 0)...)
+	for _, denied := range job.Gateway.finish(ctx, result.ExitCode != 0) {
+		result.Denials = append(result.Denials, pl.explainDenial(denied, p.Programs, result.ExitCode != 0 && ctx.Err() == nil))
+	}
 	switch cause := context.Cause(ctx); {
 	case result.Violation != "":
 		result.ExitCode = ExitViolation
@@ -146,7 +148,7 @@ func runInCell(ctx context.Context, pl *plan, cells *pool, job *Job) (Result, er
 func (r *Runner) runOnBackend(ctx context.Context, pl *plan, job *Job) (Result, error) {
 	watch := guard.Open(pl.cell.Workspace, pl.cell.Guarded, pl.cell.Protect, pl.cell.Hidden)
 	defer watch.Close()
-	before, err := watch.Survey()
+	before, err := watch.Begin()
 	if err != nil {
 		return Result{}, err
 	}

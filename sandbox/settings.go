@@ -5,8 +5,8 @@ import (
 	"context"
 	"encoding/xml"
 	"fmt"
+	"html"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,27 +21,6 @@ const (
 	stepGitConfig = "/tmp/.gitconfig"
 	stepGitIgnore = "/tmp/.gitignore"
 )
-
-// cachedInHome maps places where tools insist on caching, in a step's home, to folders of the project's cache.
-var cachedInHome = [][2]string{
-	{".cargo/registry", "cargo-registry"}, {".cargo/git", "cargo-git"},
-	{".m2/repository", "maven"}, {".m2/wrapper", "maven-wrapper"},
-	{".gradle/caches", "gradle"}, {".gradle/wrapper", "gradle-wrapper"},
-}
-
-// makeCache creates a project's cache. Steps write there, so links in it are not followed.
-func makeCache(path string) (string, error) {
-	real, err := makeFolder(path)
-	if err != nil {
-		return "", err
-	}
-	for _, pair := range cachedInHome {
-		if err := os.Mkdir(filepath.Join(real, pair[1]), 0o700); err != nil && !os.IsExist(err) {
-			return "", err
-		}
-	}
-	return real, nil
-}
 
 // seeds returns the files and links that a step of the policy starts with.
 func (c *caller) seeds(p Policy, aliases map[string]string) []Seed {
@@ -90,7 +69,7 @@ func (c *caller) copySettings() []Seed {
 		})},
 		{".config/pip/pip.conf", pip},
 		{".cargo/config.toml", c.cargoSources().toml()},
-		{".m2/settings.xml", c.mavenMirrors().xml()},
+		{".m2/settings.xml", c.mavenSettings()},
 	} {
 		if file[1] != "" {
 			seeds = append(seeds, Seed{Path: filepath.Join(HomeDir, file[0]), Content: withoutCredentials(file[1])})
@@ -184,7 +163,6 @@ func (c *caller) mavenSettingsFile() string {
 
 // mavenMirrors is the part of Maven's settings that says where artifacts come from.
 type mavenMirrors struct {
-	XMLName xml.Name `xml:"settings"`
 	Mirrors []struct {
 		ID       string `xml:"id"`
 		MirrorOf string `xml:"mirrorOf"`
@@ -198,12 +176,22 @@ func (c *caller) mavenMirrors() mavenMirrors {
 	return mirrors
 }
 
-func (m mavenMirrors) xml() string {
-	if len(m.Mirrors) == 0 {
+// mavenSettings has the user's mirrors and, as a repository that no mirror stands in for, the user's downloads.
+func (c *caller) mavenSettings() string {
+	var mirrors, profiles string
+	for _, m := range c.mavenMirrors().Mirrors {
+		mirrors += fmt.Sprintf("<mirror><id>%s</id><mirrorOf>%s,!user-downloads</mirrorOf><url>%s</url></mirror>",
+			html.EscapeString(m.ID), html.EscapeString(m.MirrorOf), html.EscapeString(m.URL))
+	}
+	if exists(c.mavenRepository()) {
+		profiles = fmt.Sprintf("<profile><id>sandbox</id><activation><activeByDefault>true</activeByDefault></activation>"+
+			"<repositories><repository>%s</repository></repositories><pluginRepositories><pluginRepository>%[1]s</pluginRepository></pluginRepositories></profile>",
+			"<id>user-downloads</id><url>file://"+html.EscapeString(c.mavenRepository())+"</url><releases><checksumPolicy>ignore</checksumPolicy></releases>")
+	}
+	if mirrors+profiles == "" {
 		return ""
 	}
-	text, _ := xml.Marshal(m) // strings always encode
-	return string(text)
+	return "<settings><mirrors>" + mirrors + "</mirrors><profiles>" + profiles + "</profiles></settings>\n"
 }
 
 func (c *caller) gitConfigFiles() []string {

@@ -182,6 +182,12 @@ func (w *limitedWriter) Write(data []byte) (int, error) {
 }
 
 func sameWriter(a, b io.Writer) bool {
+	if first, ok := a.(*os.File); ok {
+		second, _ := b.(*os.File)
+		firstInfo, _ := first.Stat()
+		secondInfo, _ := second.Stat() // a failure gives nil, which is no file
+		return os.SameFile(firstInfo, secondInfo)
+	}
 	return a != nil && reflect.ValueOf(a).Comparable() && a == b
 }
 

@@ -1,7 +1,6 @@
 package sandbox
 
 import (
-	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -46,7 +45,7 @@ func (c *caller) findToolchains() []string {
 	for _, m := range managers {
 		add(filepath.Join(c.home, m.folder))
 	}
-	add(c.goDownloads())
+	add(c.goDownloads(), c.mavenRepository())
 	for _, folder := range filepath.SplitList(c.env["PATH"]) {
 		if guard.WithinAny(folder, systemPaths) && !guard.Within(folder, c.home) {
 			continue
@@ -96,15 +95,7 @@ func (c *caller) pointAtToolchains(env environment, p Policy) {
 		}
 	}
 	env["PATH"] += ":" + HomeDir + "/.local/bin:" + HomeDir + "/go/bin:" + HomeDir + "/.cargo/bin"
-	// Offline, Go takes modules from those that the user has already downloaded.
-	if downloads := c.goDownloads(); len(p.Network) == 0 && slices.Contains(shown, downloads) && c.goSetting("GOPROXY") != "off" {
-		env.set("GOPROXY=file://"+downloads+","+cmp.Or(c.goSetting("GOPROXY"), "direct"), "GONOPROXY=none")
-	}
-}
-
-func (c *caller) goDownloads() string {
-	gopath, _, _ := strings.Cut(cmp.Or(c.goSetting("GOPATH"), filepath.Join(c.home, "go")), ":")
-	return filepath.Join(cmp.Or(c.goSetting("GOMODCACHE"), filepath.Join(gopath, "pkg/mod")), "cache/download")
+	c.lendDownloads(env, p)
 }
 
 func exists(path string) bool {

@@ -213,7 +213,7 @@ func sandboxProbes(ctx context.Context, cfg *config.Config) []probe {
 		return found
 	}
 	// The script gets as far as its violation only if the confinement before it holds.
-	const confined = `test "$(cat /proc/1/comm)" = autonomic-sandb; test ! -w /usr; echo >file; mkdir folder`
+	const confined = `grep -q autonomic-sandbox /proc/1/cmdline; test ! -w /usr; echo >file; mkdir folder`
 	return []probe{
 		try("sandbox none", "a step ran", sandbox.Policy{Level: sandbox.None}, "true", 0),
 		try("sandbox seccomp", "a step ran in its own namespaces, and was stopped at a forbidden call",

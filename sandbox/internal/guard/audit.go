@@ -21,20 +21,13 @@ const quarantineFolder = ".autonomic-quarantine"
 // protected paths that the step created, which is a violation, and makes
 // harmless the repositories that steps have made, which it notes.
 func (g *Guard) Audit(before *Survey) (violation string, notes []string, err error) {
+	defer g.lock()()
+	g.endStep()
 	after, err := g.survey(before)
 	if err != nil || after == before && len(after.madeDirs)+len(after.madeFiles) == 0 {
 		return "", nil, err
 	}
 	a := &audit{guard: g, after: after}
-	var created []string
-	for _, path := range after.ReadOnly() {
-		if !before.covers(path) && a.quarantine(path) {
-			created = append(created, g.shown(path))
-		}
-	}
-	if len(created) > 0 {
-		violation = fmt.Sprintf("the step created the protected path %s, which is now in %s", listed(created), quarantineFolder)
-	}
 	for _, path := range after.strays {
 		a.remove(path)
 	}
@@ -45,6 +38,16 @@ func (g *Guard) Audit(before *Survey) (violation string, notes []string, err err
 		if !a.isKnownGitDir(gitFileTarget(path)) {
 			a.remove(path)
 		}
+	}
+	var created []string
+	for _, path := range after.ReadOnly() {
+		if x := a.indexOf(path); x != nil && (!before.covers(path) || x.tainted[path]) && a.quarantine(path) {
+			x.tainted[path] = true
+			created = append(created, g.shown(path))
+		}
+	}
+	if len(created) > 0 {
+		violation = fmt.Sprintf("the step created the protected path %s, which is now in %s", listed(created), quarantineFolder)
 	}
 	if len(a.removed) > 0 {
 		notes = []string{fmt.Sprintf("a repository that a step makes keeps no hooks, links or settings that git would run or follow: %s moved to %s",
@@ -83,7 +86,7 @@ func (a *audit) disarm(dir string) {
 		a.remove(dir + "/commondir")
 	}
 	for line := range strings.Lines(readSmall(dir + "/objects/info/alternates")) {
-		if a.rootOf(plainPath(dir+"/objects", line)) == "" {
+		if a.indexOf(plainPath(dir+"/objects", line)) == nil {
 			a.remove(dir + "/objects/info/alternates")
 		}
 	}
@@ -94,7 +97,7 @@ func (a *audit) disarm(dir string) {
 
 func (a *audit) disarmConfig(dir, name string) {
 	text := readSmall(dir + "/" + name)
-	clean, dropped := harmlessConfig(text, func(path string) bool { return a.rootOf(plainPath(dir, path)) != "" })
+	clean, dropped := harmlessConfig(text, func(path string) bool { return a.indexOf(plainPath(dir, path)) != nil })
 	// An unreadable or overlong file must not pass as an empty one.
 	if clean == text && text != "" && len(text) < maxConfig {
 		return
@@ -113,13 +116,14 @@ func (a *audit) isKnownGitDir(dir string) bool {
 	return a.after.trusted[dir] || slices.Contains(a.after.madeDirs, dir)
 }
 
-func (a *audit) rootOf(path string) string {
+// indexOf returns the index of a path that steps can write, or nil.
+func (a *audit) indexOf(path string) *index {
 	for _, x := range a.guard.indexes {
-		if Within(path, x.path) && !WithinAny(path, slices.DeleteFunc(slices.Clone(x.hidden), func(dir string) bool { return !Within(dir, x.path) })) {
-			return x.path
+		if Within(path, x.path) && !slices.ContainsFunc(x.hidden, func(dir string) bool { return Within(dir, x.path) && Within(path, dir) }) {
+			return x
 		}
 	}
-	return ""
+	return nil
 }
 
 func (a *audit) remove(path string) {
@@ -130,7 +134,7 @@ func (a *audit) remove(path string) {
 
 // quarantine moves a path away, and reports whether there was anything to move.
 func (a *audit) quarantine(path string) (moved bool) {
-	root := a.rootOf(path)
+	root := a.indexOf(path).path
 	a.inFolder(filepath.Dir(path), func(parent int) error {
 		var stat unix.Stat_t
 		if err := unix.Fstatat(parent, filepath.Base(path), &stat, unix.AT_SYMLINK_NOFOLLOW); err != nil {

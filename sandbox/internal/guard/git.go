@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"cmp"
 	"io"
 	"os"
 	"path/filepath"
@@ -28,11 +29,18 @@ func isGitDir(f *folder) bool {
 }
 
 func (s *surveyor) visitGitDir(f *folder) place {
-	if s.before == nil && f.has(madeMark) || s.before != nil && !s.before.trusted[f.path] {
+	if s.wasMade(f.path, f.has(madeMark)) {
 		s.madeDirs = append(s.madeDirs, f.path)
 		return madeRepository
 	}
 	s.trusted[f.path] = true
+	// Git takes the user's other worktrees, which a step cannot see, for abandoned, and would prune them.
+	if back := strings.TrimSpace(readSmall(f.path + "/gitdir")); back != "" && f.has("commondir") {
+		tree := filepath.Dir(from(f.path, back))
+		if tree = cmp.Or(resolve(tree), tree); !Within(tree, s.guard.workspace) && !Within(s.guard.workspace, tree) {
+			s.protected[f.path] = true
+		}
+	}
 	for _, control := range gitControls {
 		s.match(f, strings.Split(control, "/"), 0)
 	}
@@ -65,7 +73,7 @@ func (s *surveyor) protectNamedBy(config, gitDir string, depth int) {
 // visitGitFile handles a .git that is a file or a link, and so points to a git folder.
 func (s *surveyor) visitGitFile(path string) {
 	target := s.folderAt(gitFileTarget(path))
-	if s.before == nil && target != nil && target.has(madeMark) || s.before != nil && !s.before.trusted[path] {
+	if s.wasMade(path, target != nil && target.has(madeMark)) {
 		s.madeFiles = append(s.madeFiles, path)
 		return
 	}

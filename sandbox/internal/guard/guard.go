@@ -49,11 +49,11 @@ type Survey struct {
 	Identity string
 }
 
-// Open starts to guard roots, of which the workspace, if it is writable, is the
-// first. Patterns are relative to the workspace, and hidden folders are not looked into.
+// Open starts to guard roots, which include the workspace if it is writable.
+// Patterns are relative to the workspace, and hidden folders are not looked into.
 func Open(workspace string, roots, patterns, hidden []string) *Guard {
 	g := &Guard{workspace: workspace, patterns: patterns, hidden: hidden}
-	for _, root := range roots {
+	for _, root := range slices.Sorted(slices.Values(roots)) {
 		g.indexes = append(g.indexes, openIndex(root, hidden))
 	}
 	return g
@@ -66,9 +66,49 @@ func (g *Guard) Close() {
 	}
 }
 
-// Survey returns the present state, and trusts every repository that is not marked as a step's.
+// Survey returns the present state. It trusts the repositories that no step made.
 func (g *Guard) Survey() (*Survey, error) {
+	defer g.lock()()
 	return g.survey(nil)
+}
+
+// Begin is Survey for a step that is about to start. Audit or Abandon must follow.
+func (g *Guard) Begin() (*Survey, error) {
+	defer g.lock()()
+	s, err := g.survey(nil)
+	if err != nil {
+		return nil, err
+	}
+	for _, x := range g.indexes {
+		if x.steps++; x.steps == 1 {
+			x.trusted, x.tainted = s.trusted, map[string]bool{}
+		}
+	}
+	return s, nil
+}
+
+// Abandon is for a step that began but ran nothing.
+func (g *Guard) Abandon() {
+	defer g.lock()()
+	g.endStep()
+}
+
+func (g *Guard) endStep() {
+	for _, x := range g.indexes {
+		x.steps--
+	}
+}
+
+// lock takes the indexes in the order of their paths, as guards may share some.
+func (g *Guard) lock() (unlock func()) {
+	for _, x := range g.indexes {
+		x.mu.Lock()
+	}
+	return func() {
+		for _, x := range g.indexes {
+			x.mu.Unlock()
+		}
+	}
 }
 
 // ReadOnly returns the protected paths, parents first, without those beneath another.
@@ -101,8 +141,6 @@ func (s *Survey) covers(path string) bool {
 func (g *Guard) survey(before *Survey) (*Survey, error) {
 	var versions []int
 	for _, x := range g.indexes {
-		x.mu.Lock()
-		defer x.mu.Unlock()
 		if err := x.refresh(); err != nil {
 			return nil, err
 		}
@@ -113,6 +151,7 @@ func (g *Guard) survey(before *Survey) (*Survey, error) {
 	}
 	s := &surveyor{Survey: &Survey{protected: map[string]bool{}, trusted: map[string]bool{}}, guard: g, before: before}
 	for _, x := range g.indexes {
+		s.index = x
 		s.visit(x.root, noRepository)
 		if x.path == g.workspace {
 			for _, pattern := range g.patterns {
@@ -131,6 +170,16 @@ type surveyor struct {
 	*Survey
 	guard  *Guard
 	before *Survey
+	// index is the one being visited.
+	index *index
+}
+
+// wasMade reports whether a step made a git folder or .git file.
+func (s *surveyor) wasMade(path string, marked bool) bool {
+	if s.before != nil {
+		return !s.before.trusted[path]
+	}
+	return marked || s.index.steps > 0 && !s.index.trusted[path]
 }
 
 // place says what kind of git folder a folder lies in.

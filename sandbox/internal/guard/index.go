@@ -32,6 +32,13 @@ type index struct {
 	root *folder
 	// version changes whenever a name in the tree may have.
 	version int
+	// inode is the root's. No event tells when a folder above it is replaced.
+	inode uint64
+	// steps counts those under way. While there are any, only the repositories
+	// that were trusted when the first began are, and tainted holds the paths
+	// that an audit took away. So no step can vouch for what another planted.
+	steps            int
+	trusted, tainted map[string]bool
 	// changed lists the folders to read again. It is guarded by watches.mu.
 	changed []*folder
 }
@@ -109,7 +116,11 @@ func (x *index) refresh() error {
 	changed := x.changed
 	x.changed = nil
 	watches.mu.Unlock()
-	if x.root == nil {
+	var stat unix.Stat_t
+	_ = unix.Lstat(x.path, &stat) // zero if it has gone
+	if x.root == nil || stat.Ino != x.inode {
+		x.root.drop()
+		x.inode = stat.Ino
 		x.root = &folder{index: x, path: x.path}
 		changed = []*folder{x.root}
 	}

@@ -116,11 +116,12 @@ func (c *cell) confineThread() (sockets []int, err error) {
 }
 
 func (c *cell) run(s *step) wire.Exit {
-	before, err := c.guard.Survey()
+	before, err := c.guard.Begin()
 	if err != nil {
 		return wire.Exit{Error: err.Error(), Spent: true}
 	}
 	if before.Identity != c.survey.Identity || !c.root.stillCovers() {
+		c.guard.Abandon()
 		return wire.Exit{Stale: true}
 	}
 	c.lastSignal.Store(0)
