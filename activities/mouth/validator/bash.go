@@ -67,6 +67,9 @@ func (c *checker) reportShellError(err error) {
 	switch {
 	case errors.Is(err, errTooDeep):
 		c.reportTooDeep()
+	case errors.As(err, &parseErr) && literalReturns(c.source.text) != c.source.text:
+		c.source.at = strings.IndexByte(c.source.text, '\r')
+		c.report(ruleSyntax, "Bash reads a carriage return as part of a word; end every line with a line feed alone")
 	case errors.As(err, &parseErr):
 		c.moveTo(parseErr.Pos)
 		c.report(ruleSyntax, "this is not valid Bash: %.200s", parseErr.Text)

@@ -26,6 +26,9 @@ func TestVerdictNamesPlaceCauseAndRemedy(t *testing.T) {
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
+	if mixed := new(Validator).Check(bash, "if a; then\r\n b\nfi"); !strings.Contains(mixed.Message, "carriage return") {
+		t.Errorf("mixed line endings: got %q", mixed.Message)
+	}
 	wantRule(t, new(Validator).Check("cobol", "STOP RUN."), "language", "an unknown language")
 }
 
