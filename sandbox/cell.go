@@ -112,8 +112,8 @@ type confiner struct {
 	conn *wire.Conn
 }
 
-// open makes a cell for the plan.
-func (f *confiner) open(pl *plan) (*cell, error) {
+// open makes a cell.
+func (f *confiner) open(spec wire.Cell) (*cell, error) {
 	conn, theirs, err := wire.Pair()
 	if err != nil {
 		return nil, err
@@ -123,7 +123,7 @@ func (f *confiner) open(pl *plan) (*cell, error) {
 	var ready wire.Ready
 	var sockets []int
 	if err == nil {
-		if err = conn.Send(pl.cell); err == nil {
+		if err = conn.Send(spec); err == nil {
 			sockets, err = conn.Receive(&ready)
 		}
 		if err != nil {
@@ -137,7 +137,7 @@ func (f *confiner) open(pl *plan) (*cell, error) {
 		return nil, err
 	}
 	c := &cell{conn: conn}
-	if pl.cell.Sockets {
+	if spec.Sockets {
 		c.loopback = newLoopback(sockets)
 	}
 	return c, nil

@@ -64,7 +64,7 @@ func TestSeccompGrantsByName(t *testing.T) {
 	} {
 		fill := strings.NewReplacer(":P", fmt.Sprint(":", port)).Replace
 		p := Policy{Workspace: t.TempDir(), Network: strings.Fields(fill(c.grants)), Syscalls: []string{"sockets"}, Reuse: "run", CallerEnv: []string{}}
-		pl, _, err := r.planFor(p, nil)
+		pl, err := r.planFor(p, nil)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 
 	"autonomic/sandbox/internal/guard"
 	"autonomic/sandbox/internal/wire"
@@ -27,6 +29,8 @@ type plan struct {
 	// caller is nil at level none.
 	caller *caller
 	cell   wire.Cell
+	// cellKey is equal for plans whose cells are alike.
+	cellKey func() string
 	// writable and readable are the host paths that the step sees, besides the system and toolchains.
 	writable, readable []string
 }
@@ -53,6 +57,10 @@ func (r *Runner) makePlan(p Policy, secrets map[string]string) (*plan, error) {
 	}
 	pl.env["PWD"] = pl.policy.Workspace
 	pl.envList = pl.env.list()
+	pl.cellKey = sync.OnceValue(func() string {
+		encoded, _ := json.Marshal(pl.cell) // it holds plain data
+		return string(encoded)
+	})
 	return pl, nil
 }
 

@@ -30,7 +30,7 @@ func TestSeccompDecoyAndPrivateFiles(t *testing.T) {
 	r := New(Options{})
 	defer r.Close()
 	p := Policy{Workspace: t.TempDir(), Read: []string{etc}, Reuse: "run"}
-	pl, _, err := r.planFor(p, nil)
+	pl, err := r.planFor(p, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

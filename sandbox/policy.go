@@ -83,7 +83,7 @@ type Description struct {
 
 // Matches reports whether a workspace-relative path, or a folder above it, is
 // covered by one of the patterns of Policy.Protect. A pattern starts at the
-// workspace, "**" stands for any number of folders, and a glob without a
+// workspace, with or without a leading slash; "**" stands for any number of folders, and a glob without a
 // slash, such as "*_test.go", applies at every depth.
 func Matches(patterns []string, rel string) bool {
 	return guard.Matches(patterns, rel)

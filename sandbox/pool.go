@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -13,10 +14,51 @@ const (
 	// quickest through a few cells, while slow steps soon get one each.
 	minPatience = time.Millisecond
 	maxPatience = 8 * time.Millisecond
-	// idleLife frees the cells of a run that is waiting, say for a person.
-	idleLife = 30 * time.Second
+	// idleLife is how long unused cells are kept, give or take as much again.
+	idleLife = 10 * time.Second
 	maxIdle  = 64
 )
+
+// pools holds a pool for each kind of cell that was lately in use. Runs in the
+// same workspace share them, as a cell keeps nothing from one step to the next.
+type pools struct {
+	mu sync.Mutex
+	// Each sweep closes the pools in old, and moves the rest there.
+	recent, old map[string]*pool
+	sweeper     *time.Timer
+}
+
+func (ps *pools) get(key string, open func() (*cell, error)) *pool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	if ps.sweeper == nil {
+		ps.recent, ps.sweeper = map[string]*pool{}, time.AfterFunc(idleLife, ps.sweep)
+	}
+	p := cmp.Or(ps.recent[key], ps.old[key])
+	if p == nil {
+		p = newPool(open)
+	}
+	ps.recent[key] = p
+	delete(ps.old, key)
+	return p
+}
+
+func (ps *pools) sweep() {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	for _, p := range ps.old {
+		p.close()
+	}
+	ps.old, ps.recent, ps.sweeper = ps.recent, map[string]*pool{}, nil
+	if len(ps.old) > 0 {
+		ps.sweeper = time.AfterFunc(idleLife, ps.sweep)
+	}
+}
+
+func (ps *pools) close() {
+	ps.sweep()
+	ps.sweep()
+}
 
 // pool lends out cells that are all alike.
 type pool struct {
@@ -30,7 +72,6 @@ type pool struct {
 	// count is the number of cells, of which warming are on their way to idle.
 	count, warming int
 	closed         bool
-	expiry         *time.Timer
 }
 
 func newPool(open func() (*cell, error)) *pool {
@@ -88,10 +129,6 @@ func (p *pool) put(c *cell, fit bool) {
 		return
 	}
 	p.idle <- c
-	if p.expiry == nil {
-		p.expiry = time.AfterFunc(idleLife, p.drain)
-	}
-	p.expiry.Reset(idleLife)
 }
 
 // warm opens a first cell ahead of need.
@@ -111,7 +148,11 @@ func (p *pool) warm() {
 	p.mu.Unlock()
 }
 
-func (p *pool) drain() {
+// close frees the idle cells, and each of the others when it comes back.
+func (p *pool) close() {
+	p.mu.Lock()
+	p.closed = true
+	p.mu.Unlock()
 	for {
 		select {
 		case c := <-p.idle:
@@ -120,15 +161,4 @@ func (p *pool) drain() {
 			return
 		}
 	}
-}
-
-// close frees the idle cells, and each of the others when it comes back.
-func (p *pool) close() {
-	p.mu.Lock()
-	p.closed = true
-	if p.expiry != nil {
-		p.expiry.Stop()
-	}
-	p.mu.Unlock()
-	p.drain()
 }

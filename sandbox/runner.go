@@ -30,26 +30,19 @@ type Runner struct {
 	stop     context.CancelFunc
 	running  sync.WaitGroup
 	confiner confiner
-	reapers  *pool
+	pools    pools
 	callers  callers
 
 	mu sync.Mutex
 	// plans holds, by Reuse key and then by policy, the plans that steps share.
-	plans map[string]map[string]*sharedPlan
-}
-
-// sharedPlan is worked out once for all the steps that have its key and policy.
-type sharedPlan struct {
-	plan  func() (*plan, error)
-	cells *pool
+	plans map[string]map[string]func() (*plan, error)
 }
 
 // New returns a Runner. It starts nothing until it is used.
 func New(options Options) *Runner {
 	options.Grace = cmp.Or(options.Grace, defaultGrace)
-	r := &Runner{options: options, plans: map[string]map[string]*sharedPlan{}}
+	r := &Runner{options: options, plans: map[string]map[string]func() (*plan, error){}}
 	r.ctx, r.stop = context.WithCancel(context.Background())
-	r.reapers = newPool(openReaper)
 	return r
 }
 
@@ -64,7 +57,7 @@ func (r *Runner) Run(ctx context.Context, p Policy, cmd Command) (Result, error)
 		return Result{}, errClosed
 	}
 	defer r.running.Done()
-	pl, cells, err := r.planFor(p, cmd.Secrets)
+	pl, err := r.planFor(p, cmd.Secrets)
 	if err != nil {
 		return Result{}, err
 	}
@@ -82,7 +75,7 @@ func (r *Runner) Run(ctx context.Context, p Policy, cmd Command) (Result, error)
 	if pl.policy.Level == Firecracker {
 		result, err = r.runOnBackend(ctx, pl, job)
 	} else {
-		result, err = runInCell(ctx, pl, cells, job)
+		result, err = runInCell(ctx, pl, r.poolFor(pl), job)
 	}
 	for _, denied := range job.Gateway.finish(ctx, result.ExitCode != 0) {
 		result.Denials = append(result.Denials, pl.explainDenial(denied, p.Programs, result.ExitCode != 0 && ctx.Err() == nil))
@@ -160,45 +153,42 @@ func (r *Runner) runOnBackend(ctx context.Context, pl *plan, job *Job) (Result, 
 	return result, cmp.Or(err, auditErr)
 }
 
-// planFor returns the policy's plan, and the pool that its steps take cells from.
-func (r *Runner) planFor(p Policy, secrets map[string]string) (*plan, *pool, error) {
-	shared := r.share(p, secrets)
-	pl, err := shared.plan()
-	switch {
-	case err != nil:
-		r.Release(p.Reuse) // the cause may be mended before the next step
-		return nil, nil, err
-	case pl.policy.Level == None:
-		return pl, r.reapers, nil
+// planFor works a policy out once for all the steps that have its Reuse key.
+func (r *Runner) planFor(p Policy, secrets map[string]string) (*plan, error) {
+	if p.Reuse == "" || len(secrets) > 0 {
+		p.Reuse = ""
+		return r.makePlan(p, secrets)
 	}
-	return pl, shared.cells, nil
+	key := p.key()
+	r.mu.Lock()
+	if r.plans[p.Reuse] == nil {
+		r.plans[p.Reuse] = map[string]func() (*plan, error){}
+	}
+	plans := r.plans[p.Reuse]
+	if plans[key] == nil {
+		plans[key] = sync.OnceValues(func() (*plan, error) { return r.makePlan(p, nil) })
+	}
+	made := plans[key]
+	r.mu.Unlock()
+	pl, err := made()
+	if err != nil {
+		r.Release(p.Reuse) // the cause may be mended before the next step
+	}
+	return pl, err
 }
 
-func (r *Runner) share(p Policy, secrets map[string]string) *sharedPlan {
-	reusable := p.Reuse != "" && len(secrets) == 0
-	var key string
-	if reusable {
-		key = p.key()
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		if shared := r.plans[p.Reuse][key]; shared != nil {
-			return shared
-		}
+// poolFor returns the pool that a plan's steps take cells from.
+func (r *Runner) poolFor(pl *plan) *pool {
+	open := func() (*cell, error) { return r.confiner.open(pl.cell) }
+	switch {
+	case pl.policy.Level == None:
+		return r.pools.get(wire.Reaper, openReaper)
+	case pl.policy.Reuse != "":
+		return r.pools.get(pl.cellKey(), open)
 	}
-	shared := &sharedPlan{plan: sync.OnceValues(func() (*plan, error) { return r.makePlan(p, secrets) })}
-	shared.cells = newPool(func() (*cell, error) {
-		pl, _ := shared.plan() // no cell is asked for unless there is a plan
-		return r.confiner.open(pl)
-	})
-	if !reusable {
-		shared.cells.close() // a closed pool keeps no cell after its step
-		return shared
-	}
-	if r.plans[p.Reuse] == nil {
-		r.plans[p.Reuse] = map[string]*sharedPlan{}
-	}
-	r.plans[p.Reuse][key] = shared
-	return shared
+	single := newPool(open)
+	single.close() // so it keeps no cell after its step
+	return single
 }
 
 // Check says why the policy cannot be enforced on this machine, and how to
@@ -233,29 +223,19 @@ func (r *Runner) Prepare(p Policy) {
 	if p.Level == Firecracker || !r.enter() {
 		return
 	}
-	shared := r.share(p, nil)
 	go func() {
 		defer r.running.Done()
-		switch _, err := shared.plan(); {
-		case err != nil:
-			r.Release(p.Reuse) // Run reports it, if it lasts
-		case p.Level == None:
-			r.reapers.warm()
-		default:
-			shared.cells.warm()
+		if pl, err := r.planFor(p, nil); err == nil { // Run reports an error that lasts
+			r.poolFor(pl).warm()
 		}
 	}()
 }
 
-// Release frees what the steps with a Reuse key shared. Running steps go on.
+// Release forgets the plans of a Reuse key. Its cells close once they have been idle for a while.
 func (r *Runner) Release(reuse string) {
 	r.mu.Lock()
-	plans := r.plans[reuse]
+	defer r.mu.Unlock()
 	delete(r.plans, reuse)
-	r.mu.Unlock()
-	for _, shared := range plans {
-		shared.cells.close()
-	}
 }
 
 // Close kills the running steps, waits for them, and ends the helpers.
@@ -267,13 +247,6 @@ func (r *Runner) Close() {
 		r.options.Firecracker.Close()
 	}
 	r.running.Wait()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, plans := range r.plans {
-		for _, shared := range plans {
-			shared.cells.close()
-		}
-	}
-	r.reapers.close()
+	r.pools.close()
 	r.confiner.close()
 }

@@ -72,8 +72,9 @@ type Policy struct {
 	Limits  Limits
 	// CallerEnv is the result of KeepEnv. Nil selects that of this process.
 	CallerEnv []string
-	// Reuse lets steps with the same key and policy use one set of namespaces
-	// in turn. Empty asks for a fresh set, which a step with secrets always gets.
+	// Reuse names the run. Its policies are worked out once, until Release, and
+	// its steps take turns in namespaces with others that see exactly the same.
+	// Empty asks for fresh namespaces, which a step with secrets always gets.
 	Reuse string
 }
 

@@ -169,6 +169,18 @@ func TestSeccompNoticesWhenTheHostReplacesAProtectedFile(t *testing.T) {
 	}
 }
 
+func TestSeccompNoticesWhenTheHostReplacesAFolder(t *testing.T) {
+	f := confined(t)
+	f.Policy.Read = []string{"~/data"}
+	for i := range 3 {
+		f.Policy.Reuse = fmt.Sprint("run", i)
+		f.Must(errors.Join(os.RemoveAll(f.Path("work")), os.RemoveAll(f.Path("user/data"))))
+		f.Write("work/file", f.Policy.Reuse)
+		f.Write("user/data/file", f.Policy.Reuse)
+		f.Equal(f.Succeeds("cat file ~/data/file"), f.Policy.Reuse+f.Policy.Reuse)
+	}
+}
+
 func TestSeccompLeavesOtherWorktreesAlone(t *testing.T) {
 	f := confined(t)
 	f.Unconfined("git init -q; git commit -q --allow-empty -m one; git worktree add -q ../other")

@@ -19,6 +19,7 @@ func TestMatches(t *testing.T) {
 		{"*_test.go", "a/b/x_test.go", "x_test.go.txt"},
 		{"./*_test.go", "x_test.go", "a/x_test.go"},
 		{".github/**/*.yml", ".github/workflows/ci.yml", "a/.github/ci.yml"},
+		{`/\[a].yaml`, "[a].yaml", "b/[a].yaml"},
 		{"[draft.yaml", "[draft.yaml", "draft.yaml"},
 	} {
 		if patterns := []string{c.pattern}; !Matches(patterns, c.yes) || Matches(patterns, c.no) {

@@ -13,7 +13,7 @@ const anyDepth = "**"
 
 // ValidatePattern checks the spelling of a protected path or glob.
 func ValidatePattern(pattern string) error {
-	if !filepath.IsLocal(pattern) {
+	if !filepath.IsLocal(strings.TrimPrefix(pattern, "/")) {
 		return fmt.Errorf("the protected path %q must be relative to the workspace, and inside it", pattern)
 	}
 	return nil
@@ -41,7 +41,7 @@ func matchesName(part, name string) bool {
 }
 
 func split(pattern string) []string {
-	clean := path.Clean(pattern)
+	clean := path.Clean(strings.TrimPrefix(pattern, "/"))
 	switch {
 	case clean == ".":
 		return nil

@@ -120,7 +120,7 @@ func (c *cell) run(s *step) wire.Exit {
 	if err != nil {
 		return wire.Exit{Error: err.Error(), Spent: true}
 	}
-	if before.Identity != c.survey.Identity || !c.root.stillCovers() {
+	if before.Identity != c.survey.Identity || !c.root.isCurrent() {
 		c.guard.Abandon()
 		return wire.Exit{Stale: true}
 	}

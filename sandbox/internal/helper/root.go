@@ -38,9 +38,9 @@ type root struct {
 	parts int
 	// ownMounts are the mounts of the staging tmpfs that become read-only once all is in place.
 	ownMounts []int
-	// covered maps the host files that are mounted over to their inodes.
-	covered map[string]uint64
-	// seeds are the open seeds in temporary folders.
+	// inodes holds those of the host paths that are mounted, or mounted over.
+	inodes map[string]uint64
+	// seeds are the open seeds in scratch folders.
 	seeds []int
 
 	mu        sync.Mutex
@@ -53,7 +53,7 @@ func newRoot() (*root, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &root{fd: -1, decoy: -1, rules: rules, covered: map[string]uint64{}}
+	r := &root{fd: -1, decoy: -1, rules: rules, inodes: map[string]uint64{}}
 	err = cmp.Or(
 		unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""),
 		unix.Mount("tmpfs", stagingPath, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755"))
@@ -110,6 +110,10 @@ func (r *root) build(mounts []wire.Mount, survey *guard.Survey) error {
 }
 
 func (r *root) mount(m wire.Mount) error {
+	var stat unix.Stat_t
+	if (m.Kind == wire.ReadOnly || m.Kind == wire.Writable) && unix.Lstat(m.Source, &stat) == nil {
+		r.inodes[m.Source] = stat.Ino
+	}
 	switch m.Kind {
 	case wire.ReadOnly:
 		return r.bind(m.Source, m.Target, readOnlyAttributes, 0)
@@ -130,11 +134,10 @@ func (r *root) mount(m wire.Mount) error {
 	if m.Kind == wire.Scratch {
 		return cmp.Or(unix.Mkdir(part, 0o700), unix.Chmod(part, 0o1777), r.bind(part, m.Target, plainAttributes, writeRights))
 	}
-	var stat unix.Stat_t
 	if unix.Lstat(m.Target, &stat) != nil {
 		return nil // there is nothing left to cover
 	}
-	r.covered[m.Target] = stat.Ino
+	r.inodes[m.Target] = stat.Ino
 	switch m.Kind {
 	case wire.Cover:
 		if err := cmp.Or(unix.Mkdir(part, 0o755), r.bind(part, m.Target, plainAttributes, 0)); err != nil {
@@ -187,8 +190,7 @@ func (r *root) mountPoint(path string, folder bool) (int, error) {
 		return -1, err
 	}
 	defer wire.CloseAll(parent)
-	var here, own unix.Stat_t
-	if cmp.Or(unix.Fstat(parent, &here), unix.Fstat(r.fd, &own)) != nil || here.Dev != own.Dev && !strings.HasPrefix(path, wire.HomeDir+"/") {
+	if !r.owns(parent) && !strings.HasPrefix(path, wire.HomeDir+"/") {
 		return -1, unix.ENOENT // it has gone from a folder of the host, where nothing is created
 	}
 	if folder {
@@ -236,12 +238,18 @@ func (r *root) enter() error {
 func (r *root) plant(seeds []wire.Seed) {
 	interior.Plant(seeds)
 	for _, seed := range seeds {
-		if strings.HasPrefix(seed.Path, "/tmp/") {
-			if fd, err := openPath(unix.AT_FDCWD, seed.Path); err == nil {
-				r.seeds = append(r.seeds, fd)
-			}
+		if fd, err := openPath(unix.AT_FDCWD, seed.Path); err == nil && r.owns(fd) {
+			r.seeds = append(r.seeds, fd)
+		} else if err == nil {
+			wire.CloseAll(fd)
 		}
 	}
+}
+
+// owns reports whether a descriptor is of the cell's own tmpfs, and not of the host.
+func (r *root) owns(fd int) bool {
+	var other, own unix.Stat_t
+	return cmp.Or(unix.Fstat(fd, &other), unix.Fstat(r.fd, &own)) == nil && other.Dev == own.Dev
 }
 
 // scratchState changes when a step leaves something in a temporary folder.
@@ -257,10 +265,10 @@ func (r *root) scratchState() string {
 	return state
 }
 
-// stillCovers reports whether the host still has the files that were mounted
-// over. When it replaces one, the mount goes and the new file shows.
-func (r *root) stillCovers() bool {
-	for path, inode := range r.covered {
+// isCurrent reports whether the host has replaced nothing that the mounts rest
+// on. A mount would go on showing the old thing, or stop covering the new one.
+func (r *root) isCurrent() bool {
+	for path, inode := range r.inodes {
 		var stat unix.Stat_t
 		if unix.Lstat(path, &stat) == nil && stat.Ino != inode {
 			return false
