@@ -47,10 +47,13 @@ func (m *machine) run(ctx context.Context, job *sandbox.Job) (sandbox.Result, er
 	if err != nil || result.Limit != "" || ctx.Err() != nil {
 		return result, err
 	}
-	if err := snapshot.Land(endsMachine{m}, m.state, int64(m.memoryMB)<<20); err != nil {
-		return result, fmt.Errorf("the command ran and ended with status %d, but none of its changes to files were kept: %w", result.ExitCode, err)
+	if err = snapshot.Land(endsMachine{m}, m.state, int64(m.memoryMB)<<20); err != nil {
+		err = fmt.Errorf("the command ran and ended with status %d, but none of its changes to files were kept: %w", result.ExitCode, err)
 	}
-	return result, nil
+	if errors.Is(err, share.ErrProtected) {
+		return sandbox.Result{ExitCode: sandbox.ExitViolation, Violation: err.Error()}, nil
+	}
+	return result, err
 }
 
 // endsMachine reads the changes, and has the VM torn down while they are applied.

@@ -48,7 +48,7 @@ type machine struct {
 }
 
 // boot starts a VM and does not wait for it.
-func (b *Backend) boot(r *sandbox.Runner, s shape, ahead bool) *machine {
+func (b *Backend) boot(r *sandbox.Runner, s shape) *machine {
 	m := &machine{shape: s, state: b.options.State, booted: make(chan struct{}), gone: make(chan struct{})}
 	m.life, m.end = context.WithCancel(context.Background())
 	b.machines.Go(func() {
@@ -62,9 +62,7 @@ func (b *Backend) boot(r *sandbox.Runner, s shape, ahead bool) *machine {
 			b.mu.Lock()
 			b.proven[s] = true
 			b.mu.Unlock()
-			if ahead {
-				_ = m.orders.Encode(wire.Order{Rehearse: true})
-			}
+			time.AfterFunc(rehearseAfter, func() { b.rehearse(m) })
 		}
 		close(m.booted)
 		running.Wait()

@@ -5,7 +5,10 @@ import (
 	"time"
 
 	"autonomic/sandbox"
+	"autonomic/sandbox/vm/wire"
 )
+
+const rehearseAfter = 50 * time.Millisecond
 
 // Prepare boots a VM for a step that is soon to run, if the pool has room. It does not wait.
 func (b *Backend) Prepare(r *sandbox.Runner, p sandbox.Policy) {
@@ -56,7 +59,7 @@ func (b *Backend) offer(r *sandbox.Runner, s shape, oneIsEnough bool) *machine {
 		}
 		go b.remove(0).stop()
 	}
-	m := b.boot(r, s, true)
+	m := b.boot(r, s)
 	m.expiry = time.AfterFunc(b.options.Idle, func() { b.expire(m) })
 	b.waiting = append(b.waiting, m)
 	return m
@@ -69,6 +72,15 @@ func (b *Backend) take(s shape) *machine {
 		return b.remove(i)
 	}
 	return nil
+}
+
+// rehearse warms a VM up, if no step has come for it yet.
+func (b *Backend) rehearse(m *machine) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if slices.Contains(b.waiting, m) {
+		_ = m.orders.Encode(wire.Order{Rehearse: true})
+	}
 }
 
 func (b *Backend) expire(m *machine) {

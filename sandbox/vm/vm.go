@@ -117,7 +117,7 @@ func (b *Backend) Check(r *sandbox.Runner, p sandbox.Policy) error {
 	}
 	m := b.offer(r, s, true)
 	if m == nil {
-		m = b.boot(r, s, false)
+		m = b.boot(r, s)
 		defer m.stop()
 	}
 	<-m.booted
@@ -132,7 +132,7 @@ func (b *Backend) Run(ctx context.Context, r *sandbox.Runner, job *sandbox.Job) 
 	}
 	m := b.take(s)
 	if m == nil {
-		m = b.boot(r, s, false)
+		m = b.boot(r, s)
 	}
 	defer m.stop()
 	return m.run(ctx, job)

@@ -17,6 +17,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"autonomic/sandbox"
+	"autonomic/sandbox/sandboxtest"
 	"autonomic/sandbox/vm"
 	"autonomic/test/guest"
 )
@@ -128,6 +129,14 @@ func (r *rig) eventually(what string, holds func() bool) {
 	}
 }
 
+func TestVMConformance(t *testing.T) {
+	files := guest.Need(t)
+	sandboxtest.Run(t, sandbox.Firecracker, func(t *testing.T, options sandbox.Options) *sandbox.Runner {
+		options.Firecracker = vm.New(files.Options(t.TempDir()))
+		return sandbox.New(options)
+	})
+}
+
 func TestVMIsSmallBareAndUsedOnce(t *testing.T) {
 	r := newRig(t)
 	const facts = `echo "$(nproc) $(ls /sys/class/net) $(id -u) $(grep CapEff /proc/self/status | tr -d '0\t')"
@@ -231,8 +240,9 @@ func TestVMPanicIsAnErrorWithTheKernelsReason(t *testing.T) {
 func TestVMChangesAreDroppedTogether(t *testing.T) {
 	r := newRig(t)
 	r.policy.Protect = []string{"*.lock"}
-	r.wantError(r.run(t.Context(), "touch a new.lock z", nil).err, "ended with status 0", "new.lock")
-	o := r.run(t.Context(), "echo guest | tee a shared z", func() { r.onHost("echo host >shared") })
+	o := r.run(t.Context(), "touch a new.lock z", nil)
+	r.wantError(errors.New(o.Violation), "ended with status 0", "new.lock")
+	o = r.run(t.Context(), "echo guest | tee a shared z", func() { r.onHost("echo host >shared") })
 	r.wantError(o.err, "shared", "`lock`")
 	r.want("shared:host\n", r.onHost("grep -r ."))
 }

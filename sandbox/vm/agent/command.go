@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,8 +21,9 @@ import (
 )
 
 const (
-	stepGroup   = cgroups + "/step"
-	defaultPath = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	stepGroup = cgroups + "/step"
+	// Each share is a file system of its own, and a workspace may be a subfolder of its repository.
+	defaultEnv = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\x00GIT_DISCOVERY_ACROSS_FILESYSTEM=1"
 	// reserve is the memory kept from the step, so that the agent lives to say that it ran out.
 	reserve = 16 << 20
 )
@@ -30,6 +32,8 @@ type command struct {
 	pid    int // zero if the program could not be started
 	code   int
 	output sync.WaitGroup
+	// terminated leaves it to the host when to kill, so that every process has the grace period.
+	terminated atomic.Bool
 }
 
 // start runs the task's command as the step's user. A missing program ends it as a shell would.
@@ -72,7 +76,7 @@ func spawn(task *wire.Task, files []uintptr) (int, error) {
 	// Later values win, and LookPath reads this process's PATH.
 	os.Clearenv()
 	defaults, _ := os.ReadFile(wire.ImageEnv)
-	for _, pair := range append(strings.Split(defaultPath+"\x00"+string(defaults), "\x00"), task.Env...) {
+	for _, pair := range append(strings.Split(defaultEnv+"\x00"+string(defaults), "\x00"), task.Env...) {
 		if name, value, ok := strings.Cut(pair, "="); ok {
 			_ = os.Setenv(name, value)
 		}
@@ -122,13 +126,20 @@ func (c *command) wait() wire.Report {
 			if c.code = status.ExitStatus(); status.Signaled() {
 				c.code = 128 + int(status.Signal())
 			}
-			signalAll(syscall.SIGKILL)
+			if !c.terminated.Load() {
+				signalAll(syscall.SIGKILL)
+			}
 		}
 	}
 	c.output.Wait()
 	report := wire.Report{ExitCode: c.code, OutOfMemory: counter(stepGroup+"/memory.events", "oom_kill") > 0}
 	report.TooManyProcesses = c.code != 0 && counter(stepGroup+"/pids.events", "max") > 0
 	return report
+}
+
+func (c *command) terminate() {
+	c.terminated.Store(true)
+	signalAll(syscall.SIGTERM)
 }
 
 // signalAll reaches every process of the guest but this one, which main has checked is its init.

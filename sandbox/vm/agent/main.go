@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"syscall"
 
 	"github.com/hashicorp/yamux"
 	"golang.org/x/sys/unix"
@@ -67,16 +66,12 @@ func (a *agent) work() error {
 			rehearse()
 			continue
 		}
-		return a.perform(order.Task, func() {
-			if orders.Decode(&wire.Order{}) == nil {
-				signalAll(syscall.SIGTERM)
-			}
-		})
+		return a.perform(order.Task, func() bool { return orders.Decode(&wire.Order{}) == nil })
 	}
 }
 
-// perform runs the task. Once the command has started, watch waits for further orders.
-func (a *agent) perform(task *wire.Task, watch func()) error {
+// perform runs the task. The only order that can follow it is to terminate.
+func (a *agent) perform(task *wire.Task, awaitCancel func() bool) error {
 	if err := a.furnish(task); err != nil {
 		return err
 	}
@@ -88,7 +83,11 @@ func (a *agent) perform(task *wire.Task, watch func()) error {
 	if err != nil {
 		return err
 	}
-	go watch()
+	go func() {
+		if awaitCancel() {
+			command.terminate()
+		}
+	}()
 	report := command.wait()
 	network.flush()
 	if err := a.report(report); err != nil {

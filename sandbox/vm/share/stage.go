@@ -123,7 +123,8 @@ type change struct {
 }
 
 var (
-	errProtected = errors.New("steps may not change it")
+	// ErrProtected marks a change to a path that is protected or hidden.
+	ErrProtected = errors.New("steps may not change it")
 	errConflict  = errors.New("something else changed it while the step ran; order the two with `needs` or `lock`")
 )
 
@@ -132,7 +133,7 @@ func (c change) addToNewFolder(parent string, content io.Reader) error {
 		return nil
 	}
 	if c.shares[c.index].bars(c.name) {
-		return errProtected
+		return ErrProtected
 	}
 	return c.create(path.Join(parent, path.Base(c.name)), content)
 }
@@ -149,7 +150,7 @@ func (c change) addToHostFolder(content io.Reader) error {
 		return nil
 	}
 	if c.shares[c.index].bars(c.name) {
-		return errProtected
+		return ErrProtected
 	}
 	staged, err := c.landing.reserve(c.root)
 	if err != nil {
@@ -178,13 +179,13 @@ func (c change) addToHostFolder(content io.Reader) error {
 func (c change) enter(now stamp) error {
 	share, before := c.shares[c.index], now.mode&0o7777
 	if share.hides(c.name) {
-		return errProtected
+		return ErrProtected
 	}
 	c.folders[c.header.Name] = ""
 	after := before
 	if sent := c.stamps[c.index][c.name]; sent.isDir() && sent.mode&0o777 != c.mode() {
 		if after = before&^0o777 | c.mode(); share.bars(c.name) {
-			return errProtected
+			return ErrProtected
 		}
 	}
 	if after != before || before&0o700 != 0o700 {
@@ -210,7 +211,7 @@ func (c change) checkUnchanged(name string, now stamp) error {
 	for _, child := range children {
 		child = path.Join(name, child)
 		if c.shares[c.index].bars(child) {
-			return fmt.Errorf("it holds %q, and %w", child, errProtected)
+			return fmt.Errorf("it holds %q, and %w", child, ErrProtected)
 		}
 		if now, err = stampAt(c.root, child); err == nil {
 			err = c.checkUnchanged(child, now)
