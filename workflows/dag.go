@@ -20,7 +20,7 @@ func DAG(ctx workflow.Context, input Input) (*Result, error) {
 	// Cancelling is the worker's business, since `always` nodes still run.
 	steady, _ := workflow.NewDisconnectedContext(ctx)
 	info := workflow.GetInfo(ctx)
-	r := &run{id: info.WorkflowExecution.ID, settled: map[string]bool{}, waits: map[string]string{}}
+	r := &run{id: info.WorkflowExecution.ID, settled: map[string]int{}, waits: map[string]string{}}
 
 	opening := Opening{Input: input, Run: r.id, Execution: info.FirstRunID, TaskQueue: info.TaskQueueName}
 	var opened Opened
@@ -84,14 +84,20 @@ type run struct {
 	// calls counts this execution's activities; locals, the local ones in flight.
 	calls, locals int
 	yielding      bool
-	// settled holds the requests that were closed, and wakes counts the calls to look again.
-	settled map[string]bool
-	wakes   int
-	waits   map[string]string
+	// clock ticks whenever a waiting step may have cause to look again. settled holds the tick
+	// at which each request was closed, and woken that of the last call to wake them all.
+	clock, woken int
+	settled      map[string]int
+	waits        map[string]string
 	// cancelling is set from a request to cancel until the worker knows of it.
 	cancelling func() bool
 	// broken is an activity's final error.
 	broken error
+}
+
+func (r *run) tick() int {
+	r.clock++
+	return r.clock
 }
 
 // await blocks until the condition holds. The context is never cancelled, so it cannot fail.

@@ -126,3 +126,6 @@ type Holder struct {
 	Lock string `json:"lock"`
 	Step
 }
+
+// HostQueue is the task queue of one worker of an outside server.
+func HostQueue(worker string) string { return TaskQueue + "@" + worker }

@@ -18,12 +18,12 @@ func (r *run) listen(ctx, cancellable workflow.Context) {
 			r.calls++
 			r.fail(r.local(ctx, summary("decision on "+approval.Request), &settled, DecideActivity, Answer{Run: r.id, Approval: approval}))
 			if settled {
-				r.settled[approval.Request] = true
+				r.settled[approval.Request] = r.tick()
 			}
 		}
 	})
 	workflow.Go(ctx, func(ctx workflow.Context) {
-		for wakes := workflow.GetSignalChannel(ctx, WakeSignal); ; r.wakes++ {
+		for wakes := workflow.GetSignalChannel(ctx, WakeSignal); ; r.woken = r.tick() {
 			wakes.Receive(ctx, nil)
 		}
 	})
@@ -34,15 +34,15 @@ func (r *run) listen(ctx, cancellable workflow.Context) {
 		r.await(ctx, r.cancelling)
 		r.fail(r.local(ctx, "cancel the run", nil, CancelActivity, Step{Run: r.id}))
 		told = true
-		r.wakes++
+		r.woken = r.tick()
 	})
 }
 
-// wait pauses a step. wakes is the count from before the worker was asked, so that none is missed.
-func (r *run) wait(ctx workflow.Context, key string, wait *Wait, wakes int) {
+// wait pauses a step. asked is the clock from before the worker was asked, so that no wake is missed.
+func (r *run) wait(ctx workflow.Context, key string, wait *Wait, asked int) {
 	r.waits[key] = wait.Summary
 	r.describe(ctx)
-	woken := func() bool { return r.settled[wait.Request] || r.wakes != wakes }
+	woken := func() bool { return max(r.settled[wait.Request], r.woken) > asked }
 	if wait.For > 0 {
 		_, _ = workflow.AwaitWithOptions(ctx, workflow.AwaitOptions{
 			Timeout:      wait.For,

@@ -15,12 +15,11 @@ const HeartbeatTimeout = 10 * time.Second
 func (r *run) step(ctx workflow.Context, key string) *Outcome {
 	request := ""
 	for {
-		wakes := r.wakes
+		asked := r.clock
 		outcome := r.advance(ctx, key)
-		if outcome.Wait == nil || outcome.Wait.Request != request {
+		if request != "" && (outcome.Wait == nil || outcome.Wait.Request != request) {
 			// A rescan or a timeout closes a request with no signal, and other steps may wait on it.
-			r.settled[request] = request != ""
-			request = ""
+			r.settled[request], request = r.tick(), ""
 		}
 		r.busy--
 		switch {
@@ -28,7 +27,7 @@ func (r *run) step(ctx workflow.Context, key string) *Outcome {
 			return &outcome
 		case outcome.Wait != nil:
 			request = outcome.Wait.Request
-			r.wait(ctx, key, outcome.Wait, wakes)
+			r.wait(ctx, key, outcome.Wait, asked)
 		case outcome.Enter != nil:
 			r.enter(ctx, key, outcome.Enter)
 		}

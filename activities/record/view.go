@@ -175,10 +175,13 @@ func (v *View) applyToNode(e *Entry) {
 		node.Acted = e.Result
 	case AttemptFailed:
 		node.Failures++
-		node.State, node.NotBefore, node.Start, node.Acted = Running, e.NotBefore, nil, nil
+		node.State, node.NotBefore, node.Start, node.Acted, node.Request = Running, e.NotBefore, nil, nil, ""
 	case NodeEnded:
 		node.State, node.Result, node.Ended = e.Result.State, e.Result, e.Time
 	case Requested:
+		if node.Began.IsZero() {
+			node.Began = e.Time
+		}
 		node.State, node.Result, node.Request, node.RequestSeq = Waiting, nil, e.Request.ID, e.Seq
 		v.Requests[e.Request.ID], v.Open[e.Request.ID] = e.Request, e.Key
 	case RequestClosed:
@@ -218,8 +221,11 @@ func (v *View) applyScan(e *Entry) {
 			v.Accepted[finding] = false
 		}
 	}
-	if len(e.Scan.Blocking) == 0 && v.Steps[e.Key].Acted != nil {
-		delete(v.Unscanned, e.Key)
+	if len(e.Scan.Blocking) == 0 {
+		maps.DeleteFunc(v.Unscanned, func(key string, _ bool) bool {
+			node := v.Steps[key]
+			return node.Start == nil || node.Result != nil || key == e.Key && node.Acted != nil
+		})
 	}
 }
 
