@@ -16,7 +16,7 @@ func Compile(source graph.Source, defaultSandbox string) (*graph.Workflow, error
 		DefaultSandbox: defaultSandbox,
 		Inspect:        func(script string) graph.Facts { return facts(validator.Inspect(script, "")) },
 		CheckGrant:     sandbox.ValidateGrant,
-		CheckSyscalls:  sandbox.ValidateGroup,
+		CheckSyscalls:  sandbox.ValidateSyscalls,
 		IsPreset:       sandbox.IsPreset,
 	})
 }

@@ -36,6 +36,8 @@ func (s *step) action(ctx context.Context) (*action, error) {
 		return s.command("bash", s.node.Run, false)
 	case graph.KindExec:
 		return s.execAction(ctx)
+	case graph.KindPatch:
+		return s.patchAction()
 	case graph.KindGate:
 		return s.gateAction(), nil
 	case graph.KindLoop, graph.KindWorkflow:
@@ -47,7 +49,7 @@ func (s *step) action(ctx context.Context) (*action, error) {
 // ready says what this machine lacks for a node, apart from its sandbox and secrets.
 func (w *Worker) ready(node *graph.Node) error {
 	switch node.Kind {
-	case graph.KindRun, graph.KindExec, graph.KindGate, graph.KindApproval, graph.KindLoop, graph.KindWorkflow:
+	case graph.KindRun, graph.KindExec, graph.KindPatch, graph.KindGate, graph.KindApproval, graph.KindLoop, graph.KindWorkflow:
 		return nil
 	}
 	return notBuilt(node)

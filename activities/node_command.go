@@ -146,7 +146,7 @@ func (s *step) policy(plan graph.Plan) sandbox.Policy {
 	policy.Protect = s.protected()
 	// An approval does not cover the cache, so an approved effect must not run what is in it.
 	if !plan.Effect || len(s.node.Guards) == 0 {
-		policy.Cache = s.Config.Path("cache", fmt.Sprintf("%x", sha256.Sum256([]byte(s.Header().Project)))[:24])
+		policy.Cache = s.Config.ProjectCache(s.Header().Project)
 	}
 	if s.node.Home == graph.HomeRun {
 		policy.Home = filepath.Join(s.Dir(), "home")

@@ -183,3 +183,20 @@ func derive[T any](s *session, key string, compute func() (T, error)) (T, error)
 	}
 	return value, err
 }
+
+// HasNews reports whether a run in memory has ended, or asked a person, since entry seq.
+func (w *Worker) HasNews(id string, seq int) (news bool) {
+	w.mu.Lock()
+	_, inMemory := w.sessions[id]
+	w.mu.Unlock()
+	if !inMemory {
+		return false
+	}
+	s, err := w.acquire(id)
+	if err != nil {
+		return false
+	}
+	defer s.release()
+	s.Look(func(v *record.View) { news = v.Seq > seq && v.State() != record.Running })
+	return news && s.Append() == nil // an empty write waits for the sync
+}

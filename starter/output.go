@@ -59,3 +59,8 @@ func paint(w io.Writer, code, text string) string {
 	}
 	return "\x1b[" + code + "m" + text + "\x1b[0m"
 }
+
+// say prints a line to standard output, safe for a terminal.
+func say(cmd *cobra.Command, format string, args ...any) {
+	_, _ = fmt.Fprintln(cmd.OutOrStdout(), plain(fmt.Sprintf(format, args...)))
+}
