@@ -35,15 +35,23 @@ type table interface {
 	check(c *Config) error
 }
 
-// Load reads the settings of $AUTONOMIC_HOME, by default ~/.autonomic. It creates nothing.
+// Home is $AUTONOMIC_HOME, by default ~/.autonomic.
+func Home() (string, error) {
+	if home := os.Getenv("AUTONOMIC_HOME"); home != "" {
+		return home, nil
+	}
+	user, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("no folder for state: %w; set AUTONOMIC_HOME", err)
+	}
+	return filepath.Join(user, ".autonomic"), nil
+}
+
+// Load reads the settings of Home. It creates nothing.
 func Load() (*Config, error) {
-	home := os.Getenv("AUTONOMIC_HOME")
-	if home == "" {
-		user, err := os.UserHomeDir()
-		if err != nil {
-			return nil, fmt.Errorf("no folder for state: %w; set AUTONOMIC_HOME", err)
-		}
-		home = filepath.Join(user, ".autonomic")
+	home, err := Home()
+	if err != nil {
+		return nil, err
 	}
 	return LoadHome(home)
 }

@@ -17,6 +17,8 @@ import (
 const (
 	exitRefused = 1 // the run did not succeed, a finding blocks or a command is rejected
 	exitUnable  = 2 // bad usage or input, or a guard could not do its job
+
+	exitInterrupted = 130 // 128 + SIGINT: the user detached from a run that goes on
 )
 
 // exitStatus ends the command with that status, printing nothing more.
@@ -57,6 +59,7 @@ func rootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(slices.Concat(
+		runCommands(), statusCommands(), approvalCommands(), engineCommands(),
 		checkCommands(), scanCommands(), validateCommands(), sandboxCommands(), vmCommands(),
 		memoryCommands(), eventCommands(), doctorCommands(),
 	)...)
