@@ -18,6 +18,7 @@ func Compile(source graph.Source, defaultSandbox string) (*graph.Workflow, error
 		CheckGrant:     sandbox.ValidateGrant,
 		CheckSyscalls:  sandbox.ValidateSyscalls,
 		IsPreset:       sandbox.IsPreset,
+		CheckCommand:   func(node *graph.Node) error { return sandbox.Validate(NodePolicy(node, node.Plan, "", nil)) },
 	})
 }
 

@@ -2,6 +2,7 @@ package activities
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"autonomic/activities/record"
@@ -21,6 +22,8 @@ func (s *step) attempt(ctx context.Context) (*record.Result, error) {
 		return s.loop(ctx)
 	case s.node.Kind == graph.KindWorkflow:
 		return s.child(ctx)
+	case s.node.Kind == graph.KindAgent:
+		return s.agent(ctx)
 	}
 	a, err := s.action(ctx)
 	if err != nil {
@@ -40,19 +43,21 @@ func (s *step) action(ctx context.Context) (*action, error) {
 		return s.patchAction()
 	case graph.KindGate:
 		return s.gateAction(), nil
+	case graph.KindPrompt:
+		return s.promptAction(ctx)
+	case graph.KindAgent:
+		return s.agentAction()
+	case graph.KindRemember:
+		return s.rememberAction()
 	case graph.KindLoop, graph.KindWorkflow:
 		return s.graphAction()
 	}
-	return nil, notBuilt(s.node)
+	return s.outboundAction()
 }
 
 // ready says what this machine lacks for a node, apart from its sandbox and secrets.
 func (w *Worker) ready(node *graph.Node) error {
-	switch node.Kind {
-	case graph.KindRun, graph.KindExec, graph.KindPatch, graph.KindGate, graph.KindApproval, graph.KindLoop, graph.KindWorkflow:
-		return nil
-	}
-	return notBuilt(node)
+	return errors.Join(w.modelReady(node), w.memoryReady(node), w.channelReady(node))
 }
 
 func notBuilt(node *graph.Node) error { return fmt.Errorf("this build has no `%s` nodes", node.Kind) }

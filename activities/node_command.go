@@ -243,7 +243,7 @@ func failure(ran sandbox.Result) string {
 	text := fmt.Sprintf("exit status %d", ran.ExitCode)
 	switch {
 	case ran.Violation != "":
-		text = "the sandbox ended it with SIGSYS: " + ran.Violation
+		text = "sandbox violation: " + ran.Violation
 	case ran.Limit != "":
 		key := map[string]string{
 			sandbox.LimitMemory: "memory_mb", sandbox.LimitCPU: "cpus", sandbox.LimitProcesses: "processes", sandbox.LimitOutput: "output_mb",

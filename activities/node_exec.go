@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"time"
 
 	"autonomic/activities/mouth/validator"
 	"autonomic/activities/record"
@@ -17,11 +18,21 @@ func (s *step) execAction(context.Context) (*action, error) {
 		return nil, endAs(record.Failed, "%v", err)
 	}
 	if s.state().Start == nil { // once it has run, the scripts that it names may have changed
-		if err := s.validated(code, s.validator.CheckIn(spec.Language, code, validator.Workspace(s.frame.dir))); err != nil {
+		if err := s.validateCode(spec.Language, code); err != nil {
 			return nil, err
 		}
 	}
 	return s.command(spec.Language, code, true)
+}
+
+// validateCode judges what a model wrote, with the workspace's scripts that it starts.
+func (s *step) validateCode(language, code string) error {
+	var started time.Time
+	s.Look(func(v *record.View) { started = v.Started })
+	if s.frame.checkout != "" {
+		started = s.Node(record.ScanKey).Ended // the checkout's files are younger than the run
+	}
+	return s.validated(code, s.validator.CheckWorkspace(language, code, s.frame.dir, started))
 }
 
 // rejection is the validator's refusal.

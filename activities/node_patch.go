@@ -72,9 +72,7 @@ func (s *step) validateChange(change *patch.Change) error {
 			continue
 		}
 		before, _ := root.ReadFile(path) // a new file has none
-		verdict := s.validator.CheckFile(path, before, after)
-		verdict.Message = path + ": " + verdict.Message
-		if err := s.validated(string(after), verdict); err != nil {
+		if err := s.validated(string(after), s.validator.CheckFile(path, before, after)); err != nil {
 			return err
 		}
 	}

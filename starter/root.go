@@ -61,7 +61,7 @@ func rootCommand() *cobra.Command {
 	root.AddCommand(slices.Concat(
 		runCommands(), statusCommands(), approvalCommands(), engineCommands(),
 		checkCommands(), scanCommands(), validateCommands(), sandboxCommands(), vmCommands(),
-		memoryCommands(), eventCommands(), doctorCommands(),
+		memoryCommands(), eventCommands(), doctorCommands(), scheduleCommands(), mcpCommands(), auditCommands(), initCommands(),
 	)...)
 	explainUsage(root)
 	return root

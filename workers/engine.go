@@ -18,6 +18,7 @@ import (
 
 	"autonomic/activities"
 	"autonomic/activities/brain"
+	"autonomic/activities/microvm"
 	"autonomic/activities/record"
 	"autonomic/config"
 	"autonomic/workers/backend"
@@ -61,7 +62,7 @@ func Open(ctx context.Context, cfg *config.Config, log *slog.Logger, background 
 	e.settings, _ = os.ReadFile(cfg.File())
 	for _, start := range []func() error{
 		e.lockHome, e.openStore, e.openBackend, e.makeWorker,
-		e.startWorker, e.serveControl,
+		e.startEvents, e.startWorker, e.startSlack, e.startHeart, e.startSchedules, e.serveMetrics, e.serveControl,
 	} {
 		if err := start(); err != nil {
 			e.stop()
@@ -147,6 +148,9 @@ func (e *Engine) openBackend() (err error) {
 }
 
 func (e *Engine) makeWorker() (err error) {
+	if err := microvm.Recover(e.cfg); err != nil {
+		return err
+	}
 	runner := activities.NewSandbox(e.cfg, e.ports)
 	e.onClose(func() { runner.Close() })
 	e.brain = brain.New(e.cfg)
@@ -197,4 +201,6 @@ func (e *Engine) register(w worker.Worker) {
 	w.RegisterWorkflowWithOptions(workflows.DAG, workflow.RegisterOptions{Name: workflows.DAGType})
 	w.RegisterWorkflowWithOptions(workflows.Lock, workflow.RegisterOptions{Name: workflows.LockType})
 	e.worker.Register(w)
+	e.registerHeart(w)
+	e.registerSchedules(w)
 }

@@ -1,0 +1,3 @@
+package workers
+
+func (e *Engine) startEvents() error { return nil }

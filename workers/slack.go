@@ -1,0 +1,3 @@
+package workers
+
+func (e *Engine) startSlack() error { return nil }
