@@ -152,7 +152,7 @@ func (r Range) Samples(sets ...Set) []Version {
 		named = append(named, term.bounds()...)
 	}
 	samples := []Version{{}}
-	for _, bound := range append(Set(slices.Concat(sets...)).bounds(), named...) {
+	for _, bound := range append(slices.Concat(sets...).bounds(), named...) {
 		samples = append(samples, bound, bound.released(), r.scheme.successor(bound))
 	}
 	slices.SortFunc(samples, Version.Compare)
