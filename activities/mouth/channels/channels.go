@@ -21,7 +21,7 @@ var ErrUnknownOutcome = errors.New("it may have been delivered")
 
 const (
 	// MaxText is the longest message body, in bytes, that a channel accepts.
-	MaxText = 4 << 20
+	MaxText = 1 << 20
 
 	requestTimeout = 30 * time.Second
 	maxFaults      = 4

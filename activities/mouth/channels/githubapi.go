@@ -1,6 +1,7 @@
 package channels
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -55,7 +56,6 @@ func (g *GitHub) API(ctx context.Context, call APICall) (GitHubResult, error) {
 		var (
 			body     []byte
 			response *github.Response
-			answer   any
 		)
 		if err := attempt(ctx, func() (err error) {
 			body, response, err = g.fetch(ctx, method, target.String(), call.JSON, room)
@@ -66,9 +66,7 @@ func (g *GitHub) API(ctx context.Context, call APICall) (GitHubResult, error) {
 		if room -= len(body); room < 0 {
 			return GitHubResult{}, fmt.Errorf("GitHub's answer is over %d MiB; narrow the query or set per_page", maxAPIAnswer>>20)
 		}
-		if len(body) > 0 && json.Unmarshal(body, &answer) != nil {
-			answer = string(body)
-		}
+		answer := decodeAnswer(body)
 		list, isList := answer.([]any)
 		if !isList {
 			return describe(body, answer), nil
@@ -101,6 +99,16 @@ func (g *GitHub) fetch(ctx context.Context, method, target string, payload any, 
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, int64(limit)+1))
 	return body, response, g.explain("read the answer", err)
+}
+
+// decodeAnswer keeps ids exact, and gives what is not JSON as text.
+func decodeAnswer(body []byte) (answer any) {
+	decoder := json.NewDecoder(bytes.NewReader(body))
+	decoder.UseNumber()
+	if len(body) > 0 && (!json.Valid(body) || decoder.Decode(&answer) != nil) {
+		return string(body)
+	}
+	return answer
 }
 
 func describe(body []byte, answer any) GitHubResult {
