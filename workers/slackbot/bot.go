@@ -18,12 +18,6 @@ import (
 	"autonomic/config"
 )
 
-// The secrets that hold the app's tokens.
-const (
-	BotTokenSecret = channels.SlackTokenSecret
-	AppTokenSecret = "SLACK_APP_TOKEN"
-)
-
 // Engine is what the bot asks of the engine.
 type Engine interface {
 	Decide(ctx context.Context, decision record.Decision) (*record.Request, error)
@@ -42,8 +36,8 @@ type Settings struct {
 
 // SettingsOf collects the settings and the tokens.
 func SettingsOf(cfg *config.Config) (Settings, error) {
-	botToken, botErr := cfg.Secret(BotTokenSecret)
-	appToken, appErr := cfg.Secret(AppTokenSecret)
+	botToken, botErr := cfg.Secret(channels.SlackTokenSecret)
+	appToken, appErr := cfg.Secret(channels.SlackAppTokenSecret)
 	return Settings{
 		Home: record.Home(cfg.Home), APIURL: cfg.Mouth.SlackAPIURL, BotToken: botToken, AppToken: appToken,
 		Channel: cfg.Mouth.SlackApprovalChannel, Approvers: cfg.Mouth.SlackApprovers,

@@ -18,7 +18,7 @@ const ackWithin = 3 * time.Second
 func (b *Bot) listen(ctx context.Context) {
 	socket := socketmode.New(b.slack.API)
 	b.tasks.Go(func() {
-		b.insist(ctx, "connect to Slack; check the secret "+AppTokenSecret, func() error { return socket.RunContext(ctx) })
+		b.insist(ctx, "connect to Slack; check the secret "+channels.SlackAppTokenSecret, func() error { return socket.RunContext(ctx) })
 	})
 	ack := func(event socketmode.Event, payload any) {
 		ctx, cancel := context.WithTimeout(ctx, ackWithin)
