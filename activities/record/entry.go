@@ -31,7 +31,7 @@ const (
 	Violated        Kind = "violation"        // Text
 	Scanned         Kind = "scanned"          // Scan
 	Noted           Kind = "note"             // Text
-	Memoised        Kind = "memo"             // Name, Value
+	Memoised        Kind = "memo"             // Name, Value, and for a model's reply Usage
 )
 
 // Entry is one line of a journal.
@@ -56,6 +56,7 @@ type Entry struct {
 	Text      string     `json:"text,omitempty"`
 	Name      string     `json:"name,omitempty"`
 	Value     Value      `json:"value,omitzero"`
+	Usage     Usage      `json:"usage,omitzero"`
 }
 
 // Header is what is fixed at a run's start.
@@ -103,8 +104,6 @@ type Result struct {
 	Stderr   Value  `json:"stderr,omitzero"`
 	// Fields is a JSON object of the node's other results, or of the run's outputs.
 	Fields Value `json:"fields,omitzero"`
-	// Usage is what a model call cost.
-	Usage Usage `json:"usage,omitzero"`
 	// Fault marks a guard that could not do its job.
 	Fault bool `json:"fault,omitempty"`
 }
@@ -114,6 +113,8 @@ type Usage struct {
 	Input  int `json:"input_tokens"`
 	Output int `json:"output_tokens"`
 }
+
+func (u Usage) plus(more Usage) Usage { return Usage{u.Input + more.Input, u.Output + more.Output} }
 
 // Reset lists the nodes that run again.
 type Reset struct {

@@ -144,12 +144,12 @@ func (v *View) Summary() Report {
 func (v *View) Report() Report {
 	report := v.Summary()
 	for _, line := range v.Lines() {
-		node := NodeReport{State: line.State, Seconds: line.Duration().Seconds(), Notes: line.Notes}
+		node := NodeReport{State: line.State, Seconds: line.Duration().Seconds(), Notes: line.Notes, Usage: v.Spent[line.Key]}
 		if line.Start != nil {
 			node.Sandbox, node.Attempts = line.Start.Sandbox, line.Failures+1
 		}
 		if result := cmp.Or(line.Result, line.Acted); result != nil {
-			node.ExitCode, node.Error, node.Usage = result.ExitCode, result.Error, result.Usage
+			node.ExitCode, node.Error = result.ExitCode, result.Error
 			node.Stdout, _ = v.Blob(result.Stdout).Tail(ReportedOutput)
 			node.Stderr, _ = v.Blob(result.Stderr).Tail(ReportedOutput)
 			node.Cut = int64(len(node.Stdout)+len(node.Stderr)) < result.Stdout.Size+result.Stderr.Size

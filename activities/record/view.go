@@ -23,8 +23,9 @@ type View struct {
 	// Cancels counts the requests to cancel: the first spares `always` nodes, the second does not.
 	Cancels     int
 	CancelledAt int // the Seq of the first
-	// Usage adds up every model call, failed attempts too.
+	// Usage adds up every model call, failed attempts too, and Spent does so for each key.
 	Usage Usage
+	Spent map[string]Usage
 
 	Steps    map[string]Node
 	Requests map[string]*Request
@@ -70,6 +71,7 @@ func newView(dir string) *View {
 	return &View{
 		Dir: dir, Steps: map[string]Node{}, Requests: map[string]*Request{}, Open: map[string]string{},
 		Accepted: map[string]bool{}, Unscanned: map[string]bool{}, memos: map[string]map[string]Value{},
+		Spent: map[string]Usage{},
 	}
 }
 
@@ -155,6 +157,9 @@ func (v *View) apply(e *Entry) {
 			v.memos[e.Key] = map[string]Value{}
 		}
 		v.memos[e.Key][e.Name] = e.Value
+		if e.Usage != (Usage{}) {
+			v.Usage, v.Spent[e.Key] = v.Usage.plus(e.Usage), v.Spent[e.Key].plus(e.Usage)
+		}
 	case NodeStarted, ActionEnded, AttemptFailed, NodeEnded, Requested, RequestClosed, Noted:
 		v.applyToNode(e)
 	}
@@ -189,10 +194,6 @@ func (v *View) applyToNode(e *Entry) {
 		v.applyClosing(e.Closing)
 	case Noted:
 		node.Notes = append(slices.Clip(node.Notes), e.Text)
-	}
-	if e.Kind == AttemptFailed || e.Kind == NodeEnded {
-		v.Usage.Input += e.Result.Usage.Input
-		v.Usage.Output += e.Result.Usage.Output
 	}
 	v.Steps[e.Key] = node
 }
