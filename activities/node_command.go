@@ -38,7 +38,9 @@ exec node --no-warnings --experimental-strip-types --input-type=module-typescrip
 	"sql": `exec psql -X -v ON_ERROR_STOP=1 ${DATABASE_URL:+--dbname="$DATABASE_URL"} -f <(printf '%s\n' "$0")`,
 }
 
-func bashArgv(script string) []string { return []string{"bash", "-e", "-o", "pipefail", "-c", "--", script} }
+func bashArgv(script string) []string {
+	return []string{"bash", "-e", "-o", "pipefail", "-c", "--", script}
+}
 
 // command resolves code to run in the node's sandbox, with its environment and input.
 func (s *step) command(language, code string, generated bool) (*action, error) {

@@ -3,26 +3,94 @@ package activities
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
+	"autonomic/activities/model"
 	"autonomic/activities/mouth/validator"
 	"autonomic/activities/record"
 )
 
+const regeneratedMemo = "regenerated"
+
+// regenerated is the code that on_reject last asked for.
+type regenerated struct {
+	Code  string
+	Times int
+}
+
 // execAction resolves generated code, which the validator must pass first.
-func (s *step) execAction(context.Context) (*action, error) {
+func (s *step) execAction(ctx context.Context) (*action, error) {
 	spec := s.node.Exec
 	code, err := spec.Code.Text(s.scope())
 	if err != nil {
 		return nil, endAs(record.Failed, "%v", err)
 	}
-	if s.state().Start == nil { // once it has run, the scripts that it names may have changed
-		if err := s.validateCode(spec.Language, code); err != nil {
+	latest := regenerated{Code: code}
+	if _, err := s.recall(regeneratedMemo, &latest); err != nil {
+		return nil, err
+	}
+	for s.state().Start == nil { // once it has run, the scripts that it names may have changed
+		err := s.validateCode(spec.Language, latest.Code)
+		if err == nil {
+			break
+		}
+		refused, rejected := errors.AsType[*rejection](err)
+		if !rejected || spec.OnReject == nil {
+			return nil, err
+		} else if latest.Times >= spec.OnReject.Max {
+			return nil, endAs(record.Failed, "after %s, %v", count(latest.Times, "regeneration"), err)
+		}
+		if latest, err = s.regenerate(ctx, latest, refused); err != nil {
 			return nil, err
 		}
 	}
-	return s.command(spec.Language, code, true)
+	return s.command(spec.Language, latest.Code, true)
+}
+
+// regenerate asks the model for code to replace what the validator rejected.
+func (s *step) regenerate(ctx context.Context, last regenerated, refused *rejection) (next regenerated, err error) {
+	spec, scope := s.node.Exec, s.scope()
+	scope.Rejection = refused.Rule + ": " + refused.Message
+	request, err := parts(spec.OnReject.Prompt, scope)
+	if err != nil {
+		return next, err
+	}
+	text := append(s.originalTask(), model.Part{Text: "This code was rejected:\n"}, model.Part{Text: last.Code, Source: "the rejected code"})
+	if !slices.ContainsFunc(request, func(part model.Part) bool { return strings.Contains(part.Text, refused.Message) }) {
+		text = append(text, model.Part{Text: "\n\nThe reason:\n"}, model.Part{Text: scope.Rejection, Source: "rejection"})
+	}
+	asker, err := s.newAsker(false, model.Window{})
+	if err != nil {
+		return next, err
+	}
+	ctx, cancel := s.withTimeouts(ctx, &action{})
+	defer cancel()
+	next.Times = last.Times + 1
+	question := &model.Question{Text: slices.Concat(text, []model.Part{{Text: "\n\n"}}, request)}
+	if next.Code, err = asker.answer(ctx, question, model.Code(spec.Language), defaultAttempts, next.Times); err != nil {
+		return next, fmt.Errorf("on_reject: %w", err)
+	}
+	if err := s.note("regeneration %d of %d gave: %s", next.Times, spec.OnReject.Max, clip(next.Code, 2000)); err != nil {
+		return next, err
+	}
+	return next, s.remember(regeneratedMemo, next)
+}
+
+// originalTask repeats the text of the prompt that the code came from, if it came from one.
+func (s *step) originalTask() []model.Part {
+	for _, id := range s.node.Exec.Code.Nodes() {
+		for in := s.frame; in != nil; in = in.outer {
+			if source := in.step(s.session, id); source.node != nil && source.node.Prompt != nil && !source.isFan() {
+				task, _ := parts(source.node.Prompt.Text, source.scope()) // it has been rendered once already
+				return slices.Concat([]model.Part{{Text: "The task was:\n"}}, task, []model.Part{{Text: "\n\n"}})
+			}
+		}
+	}
+	return nil
 }
 
 // validateCode judges what a model wrote, with the workspace's scripts that it starts.

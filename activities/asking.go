@@ -1,0 +1,248 @@
+package activities
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"autonomic/activities/model"
+	"autonomic/activities/record"
+	"autonomic/sandbox"
+	"autonomic/workflows/graph"
+)
+
+const (
+	defaultAttempts = 3
+	// maxRefits is how often a question that overflows is cut further.
+	maxRefits = 6
+	// correctionTokens bounds what a model is shown of its own unusable answer, and of the reason.
+	correctionTokens = 500
+)
+
+func (w *Worker) modelReady(node *graph.Node) (err error) {
+	switch {
+	case node.Prompt != nil && len(node.Prompt.Images) > 0:
+		_, err = model.Vision(w.Config)
+	case node.Prompt != nil || node.Agent != nil || node.Exec != nil && node.Exec.OnReject != nil:
+		_, err = model.Chat(w.Config)
+	}
+	return err
+}
+
+// asker makes a step's model calls.
+type asker struct {
+	*step
+	client *model.Client
+	window model.Window
+	// hider masks every secret of the home, since a file may hold one that the workflow never names.
+	hider *sandbox.Masker
+	// text and reasoning are the step's log, if it has begun.
+	text, reasoning io.Writer
+}
+
+func (s *step) newAsker(vision bool, window model.Window) (*asker, error) {
+	connect := model.Chat
+	if vision {
+		connect = model.Vision
+	}
+	client, err := connect(s.Config)
+	if err != nil {
+		return nil, fault(err)
+	}
+	client.Waiting = func(why string) { _ = s.note("%s", why) }
+	return &asker{step: s, client: client, window: model.NewWindow(s.Config.LLM.ContextTokens, window), hider: s.promptMasker()}, nil
+}
+
+func (s *session) promptMasker() *sandbox.Masker {
+	names := []string{model.KeySecret, model.VisionKeySecret}
+	stored, _ := os.ReadDir(s.Config.Path("secrets")) // there may be none
+	for _, file := range stored {
+		names = append(names, file.Name())
+	}
+	return s.masker(names...)
+}
+
+// logged runs work with the step's two output streams, and adds them to its result.
+func (s *step) logged(startSeq int, work func(stdout, stderr io.Writer) (fields any, err error)) (*record.Result, error) {
+	masker := s.promptMasker()
+	stdout, stderr := s.Output(startSeq, record.Stdout), s.Output(startSeq, record.Stderr)
+	maskedOut, maskedErr := masker.Writer(stdout), masker.Writer(stderr)
+	fields, err := work(maskedOut, maskedErr)
+
+	result := &record.Result{State: record.Succeeded}
+	var lost [5]error
+	lost[0], lost[1] = maskedOut.Close(), maskedErr.Close()
+	result.Stdout, lost[2] = stdout.Finish()
+	result.Stderr, lost[3] = stderr.Finish()
+	if fields != nil {
+		result.Fields, lost[4] = s.Encode(fields)
+	}
+	if unwritten := cmp.Or(lost[:]...); err == nil && unwritten != nil {
+		return nil, &record.WriteError{Err: unwritten}
+	}
+	return result, err
+}
+
+// call asks the model, and cuts the question further for as long as the server says that it overflows.
+func (a *asker) call(ctx context.Context, fit func(budget int) (*model.Request, error)) (*model.Reply, error) {
+	var overflow *model.Overflow
+	for previous, refits := -1, 0; ; refits++ {
+		request, err := fit(a.window.Question)
+		if overflow != nil && !passing(err) && (err != nil || refits > maxRefits || request.Tokens() >= previous) {
+			return nil, fmt.Errorf("%w; it cannot be cut further, so shorten it or give the server a larger context", overflow)
+		} else if err != nil {
+			return nil, err
+		}
+		request.MaxTokens, request.Text, request.Reasoning = a.window.Answer, a.text, a.reasoning
+		reply, err := a.client.Complete(ctx, request)
+		if !errors.As(err, &overflow) {
+			return reply, a.withoutKeys(err)
+		}
+		previous = request.Tokens()
+		a.window = a.window.After(overflow, previous)
+		if err := a.note("the question overflowed the model's context and was cut further; set [llm] context_tokens to the server's"); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// withoutKeys masks a server's error, which may repeat the key that it refused.
+func (a *asker) withoutKeys(err error) error {
+	if err != nil && a.hider.String(err.Error()) != err.Error() {
+		return errors.New(a.hider.String(err.Error()))
+	}
+	return err
+}
+
+// paid returns the reply that a step holds under a name, and else gets, counts and stores one.
+func (a *asker) paid(key, name string, get func() (*model.Reply, error)) (*model.Reply, error) {
+	reply := &model.Reply{}
+	if found, err := a.memo(key, name, reply); found || err != nil {
+		return reply, err
+	}
+	reply, err := get()
+	if err != nil {
+		return nil, err
+	}
+	reply.Text = a.hider.String(reply.Text)
+	for i := range reply.Calls {
+		reply.Calls[i].Arguments = a.hider.String(reply.Calls[i].Arguments)
+	}
+	return reply, a.insist(func() error {
+		value, err := a.Encode(reply)
+		if err != nil {
+			return err
+		}
+		usage := record.Usage{Input: reply.Input, Output: reply.Output}
+		return a.Append(record.Entry{Kind: record.Memoised, Key: key, Name: name, Value: value, Usage: usage})
+	})
+}
+
+// answer asks until it has a usable answer of this form. Replies are stored by what was asked and
+// by round, so a step that is taken again pays only for those that it has not had.
+func (a *asker) answer(ctx context.Context, question *model.Question, form model.Form, attempts, round int) (string, error) {
+	question.Hide = a.hider.String
+	question.System = append(question.System, model.Part{Text: "\n\n" + form.Instruction})
+	asked, _, err := question.Fit(a.window.Question)
+	if err != nil {
+		return "", err
+	}
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(asked); err != nil {
+		return "", err
+	}
+	series, first := fmt.Sprintf("replies %d %x", round, hash.Sum(nil)), 0
+	if _, err := a.recall(series, &first); err != nil {
+		return "", err
+	}
+	var correction []model.Message
+	for n := 1; ; n++ {
+		reply, err := a.paid(a.key, fmt.Sprint(series, " ", first+n), func() (*model.Reply, error) {
+			return a.call(ctx, func(budget int) (*model.Request, error) { return a.fit(question, form, correction, budget) })
+		})
+		if err != nil {
+			return "", err
+		}
+		answer, flaw := read(reply, form)
+		if flaw == nil {
+			return answer, nil
+		} else if n == attempts {
+			// A retry must get new replies, since these were the trouble.
+			return "", cmp.Or(a.remember(series, first+n), fmt.Errorf("the model gave no usable answer in %s; the last: %w", count(n, "attempt"), flaw))
+		}
+		if err := a.note("answer %d of %d was not usable: %s", n, attempts, clip(flaw.Error(), 500)); err != nil {
+			return "", err
+		}
+		if a.text != nil {
+			_, _ = io.WriteString(a.text, "\n")
+		}
+		share := min(correctionTokens, a.window.Question/8)
+		correction = []model.Message{
+			{Role: model.Assistant, Text: cmp.Or(model.Excerpt(reply.Text, share), "(nothing)")},
+			{Role: model.User, Text: "That answer cannot be used: " + model.Excerpt(flaw.Error(), share) + "\nAnswer again, in full."},
+		}
+	}
+}
+
+func (a *asker) fit(question *model.Question, form model.Form, correction []model.Message, budget int) (*model.Request, error) {
+	messages, cuts, err := question.Fit(budget - (&model.Request{Messages: correction}).Tokens())
+	if err == nil && len(cuts) > 0 {
+		err = a.note("to fit the prompt in %d tokens, the engine %s", budget, strings.Join(cuts, "; "))
+	}
+	return &model.Request{Messages: slices.Concat(messages, correction), Schema: form.Schema}, err
+}
+
+func read(reply *model.Reply, form model.Form) (string, error) {
+	switch {
+	case reply.Cut:
+		return "", fmt.Errorf("it was cut off after %d tokens, by `max_tokens` or the end of the context, so it must be shorter", reply.Output)
+	case strings.TrimSpace(reply.Text) == "":
+		return "", errors.New("it is empty")
+	}
+	return form.Read(reply.Text)
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// parts renders a template for a question.
+func parts(template *graph.Template, scope graph.Scope) ([]model.Part, error) {
+	rendered, err := template.Parts(scope)
+	if err != nil {
+		return nil, endAs(record.Failed, "%v", err)
+	}
+	converted := make([]model.Part, len(rendered))
+	for i, part := range rendered {
+		converted[i] = model.Part(part)
+	}
+	return converted, nil
+}
+
+// recalled gives the facts that bear on a node's `context`, to stand before its text.
+func (s *step) recalled(ctx context.Context, task *graph.Template) ([]model.Part, error) {
+	text, err := task.Render(s.scope())
+	if err != nil || task == nil {
+		return nil, err
+	}
+	facts, err := s.routeTask(ctx, text)
+	if err != nil || facts == "" {
+		return nil, err
+	}
+	return []model.Part{{Text: facts, Source: "the facts from memory"}, {Text: "\n\n"}}, nil
+}
+
+func (s *step) spent() (usage record.Usage) {
+	s.Look(func(v *record.View) { usage = v.Spent[s.key] })
+	return usage
+}
