@@ -4,6 +4,7 @@ package brain
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"os"
 	"sync"
@@ -18,6 +19,9 @@ import (
 // KeySecret is the optional secret that the embedding endpoint gets as a bearer token.
 const KeySecret = "EMBEDDING_API_KEY"
 
+// outagePatience is how long a call waits for Postgres to come back.
+const outagePatience = 15 * time.Second
+
 // Options turns the settings into a store's.
 func Options(cfg *config.Config) (memory.Options, error) {
 	options := memory.Options{
@@ -26,11 +30,7 @@ func Options(cfg *config.Config) (memory.Options, error) {
 		MinConfidence:     cfg.Brain.MinConfidence,
 		MaxFacts:          cfg.Brain.MaxFacts,
 		MaxFactsPerReader: cfg.Brain.MaxFactsPerRun,
-		// A run can be retried, and so read its session again, until retention has removed it.
-		SessionOver: func(run string) bool {
-			view, err := record.Home(cfg.Home).Read(run, nil)
-			return err == nil && view.Pruned()
-		},
+		SessionOver:       func(key string) bool { return sessionOver(record.Home(cfg.Home), key) },
 	}
 	if cfg.LLM.EmbeddingURL == "" {
 		return options, nil
@@ -142,20 +142,44 @@ func (b *Brain) Route(ctx context.Context, reader string, keys memory.Keys, task
 	if reader == "" {
 		return memory.Routed{}, errors.New("internal error: route_task has no reader")
 	}
-	store, err := b.Store(ctx)
-	if err != nil {
-		return memory.Routed{}, err
-	}
-	return store.Route(ctx, keys, task, memory.Budget{Tokens: maxTokens, Reader: reader})
+	return patiently(ctx, b, func(store *memory.Store) (memory.Routed, error) {
+		return store.Route(ctx, keys, task, memory.Budget{Tokens: maxTokens, Reader: reader})
+	})
 }
 
 // Remember stores a fact and returns its id.
 func (b *Brain) Remember(ctx context.Context, keys memory.Keys, fact memory.Fact) (string, error) {
-	store, err := b.Store(ctx)
-	if err != nil {
-		return "", err
+	return patiently(ctx, b, func(store *memory.Store) (string, error) { return store.Remember(ctx, keys, fact) })
+}
+
+// Prune archives and deletes what has expired or exceeds a quota. It starts no Postgres where there are no facts.
+func (b *Brain) Prune(ctx context.Context) (memory.Pruned, error) {
+	if !InUse(b.cfg) {
+		return memory.Pruned{}, nil
 	}
-	return store.Remember(ctx, keys, fact)
+	return patiently(ctx, b, func(store *memory.Store) (memory.Pruned, error) { return store.Prune(ctx) })
+}
+
+// patiently rides out a restart of Postgres. The call must be safe to repeat.
+func patiently[T any](ctx context.Context, b *Brain, call func(*memory.Store) (T, error)) (result T, err error) {
+	deadline := time.Now().Add(outagePatience)
+	for pause := 10 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		var store *memory.Store
+		if store, err = b.Store(ctx); err == nil {
+			result, err = call(store)
+		}
+		if !memory.Outage(err) {
+			return result, err
+		}
+		if time.Now().After(deadline) {
+			return result, fmt.Errorf("memory's Postgres has been away for %s; start it, or correct database_url under [brain]: %w", outagePatience, err)
+		}
+		select {
+		case <-ctx.Done():
+			return result, context.Cause(ctx)
+		case <-time.After(pause):
+		}
+	}
 }
 
 // Close ends the background work and closes the store.
