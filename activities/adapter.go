@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 
+	"autonomic/activities/pinned"
 	"autonomic/activities/record"
 	"autonomic/workflows"
 	"autonomic/workflows/graph"
@@ -59,7 +60,7 @@ func (w *Worker) open(ctx context.Context, opening workflows.Opening) (workflows
 			return opened, err
 		}
 	}
-	launch, err := w.launchFor(opening.Input)
+	launch, err := w.launchFor(ctx, opening)
 	launch.ID, launch.execution = opening.Run, opening.Execution
 	if err == nil {
 		_, err = w.Create(launch)
@@ -67,15 +68,18 @@ func (w *Worker) open(ctx context.Context, opening workflows.Opening) (workflows
 	if _, passing := errors.AsType[*record.WriteError](err); err == nil || passing || errors.Is(err, ErrExists) {
 		return opened, err
 	}
-	// Nobody is at a terminal to read the refusal, so `status` must show it too.
-	launch.Source.Path = opening.File
-	if w.record(w.header(launch), &Snapshot{}) == nil {
-		_ = w.Abandon(opening.Run, record.Failed, err.Error())
+	if !errors.Is(err, pinned.ErrNone) { // a schedule that is being removed has not failed
+		launch.Source.Path = opening.File
+		_ = w.Refuse(launch, err)
 	}
 	return opened, forTemporal(&brokenRun{err})
 }
 
-func (w *Worker) launchFor(input workflows.Input) (launch Launch, err error) {
+func (w *Worker) launchFor(ctx context.Context, opening workflows.Opening) (launch Launch, err error) {
+	input := opening.Input
+	if input.Schedule != "" {
+		return w.scheduledLaunch(ctx, input.Schedule, opening.Run)
+	}
 	launch = Launch{Workspace: input.Workspace, Inputs: input.Inputs, Trigger: "temporal"}
 	if !filepath.IsAbs(input.File) || !filepath.IsAbs(input.Workspace) {
 		return launch, errors.New(`the input needs absolute paths: {"file": "/abs/flow.yaml", "workspace": "/abs/repo", "inputs": {}}`)

@@ -32,6 +32,8 @@ type Launch struct {
 	// Trigger is cli, temporal, schedule, event or mcp.
 	Trigger string `json:"trigger"`
 
+	// name is the workflow's, for the record of a run that is refused. Empty takes the file's.
+	name      string
 	execution string
 }
 
@@ -46,39 +48,53 @@ type Snapshot struct {
 
 // Create checks that the workflow can run here, and records the run. No step has run when it returns.
 func (w *Worker) Create(launch Launch) (*record.Header, error) {
+	header, snapshot, err := w.admit(launch)
+	if err != nil {
+		return nil, err
+	}
+	return header, w.record(*header, snapshot)
+}
+
+// Check is Create without the record.
+func (w *Worker) Check(launch Launch) error {
+	_, _, err := w.admit(launch)
+	return err
+}
+
+func (w *Worker) admit(launch Launch) (*record.Header, *Snapshot, error) {
 	snapshot := Snapshot{Source: launch.Source, Env: launch.Env, DefaultSandbox: w.Config.DefaultSandbox()}
 	if snapshot.Env == nil {
 		snapshot.Env = sandbox.KeepEnv(os.Environ())
 	}
 	workflow, err := w.compiled.compile(snapshot.Source, snapshot.DefaultSandbox)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if snapshot.Inputs, err = workflow.Bind(launch.Inputs); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	header := w.header(launch)
 	header.Workflow = workflow.Name
-	if header.Workspace, err = realFolder(launch.Workspace); err != nil {
-		return nil, err
+	if header.Workspace, err = RealFolder(launch.Workspace); err != nil {
+		return nil, nil, err
 	}
 	header.Project, header.Commit = workspace.ProjectKey(header.Workspace), workspace.Head(header.Workspace)
 	for _, node := range workflow.Graph.Nodes {
 		header.Nodes = append(header.Nodes, node.ID)
 	}
 	if err := w.preflight(workflow, &header, &snapshot); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if snapshot.Exceptions, err = immune.ReadExceptions(header.Workspace); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return &header, w.record(header, &snapshot)
+	return &header, &snapshot, nil
 }
 
 func (w *Worker) header(launch Launch) record.Header {
 	return record.Header{
 		ID:        cmp.Or(launch.ID, "wf-"+time.Now().Format("20060102")+"-"+randomName(8)),
-		Workflow:  strings.TrimSuffix(filepath.Base(launch.Source.Path), filepath.Ext(launch.Source.Path)),
+		Workflow:  cmp.Or(launch.name, strings.TrimSuffix(filepath.Base(launch.Source.Path), filepath.Ext(launch.Source.Path))),
 		File:      launch.Source.Path,
 		Workspace: launch.Workspace,
 		Requester: w.Owner,
@@ -87,9 +103,18 @@ func (w *Worker) header(launch Launch) record.Header {
 	}
 }
 
+// Refuse records a run that failed to start, since nobody is at a terminal to read why.
+func (w *Worker) Refuse(launch Launch, why error) error {
+	if err := w.record(w.header(launch), &Snapshot{}); err != nil {
+		return err
+	}
+	return w.Abandon(launch.ID, record.Failed, why.Error())
+}
+
 func randomName(length int) string { return strings.ToLower(rand.Text()[:length]) }
 
-func realFolder(path string) (string, error) {
+// RealFolder resolves a workspace, as a run records it.
+func RealFolder(path string) (string, error) {
 	if !filepath.IsAbs(path) {
 		return "", fmt.Errorf("the workspace %q is not an absolute path", path)
 	}

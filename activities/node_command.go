@@ -14,6 +14,7 @@ import (
 
 	"autonomic/activities/immune"
 	"autonomic/activities/mouth/validator"
+	"autonomic/activities/pinned"
 	"autonomic/activities/record"
 	"autonomic/sandbox"
 	"autonomic/sandbox/vm"
@@ -164,7 +165,7 @@ func (s *step) protected() []string {
 	p, _ := s.plan()
 	trusted, _ := derive(s.session, "trusted files", func() ([]string, error) {
 		paths := []string{"/" + immune.ExceptionsFile}
-		for _, file := range sortedKeys(p.Source.Files) {
+		for _, file := range distinct(append(sortedKeys(p.Source.Files), pinned.Files(s.Config.Home)...)) {
 			folder, _ := filepath.EvalSymlinks(filepath.Dir(file))
 			target, _ := filepath.EvalSymlinks(file)
 			for _, path := range distinct([]string{filepath.Join(folder, filepath.Base(file)), target}) {

@@ -19,19 +19,16 @@ import (
 )
 
 func checkCommands() []*cobra.Command {
-	workflowFiles := cobra.FixedCompletions([]cobra.Completion{"yaml", "yml"}, cobra.ShellCompDirectiveFilterFileExt)
 	return []*cobra.Command{{
-		Use:               "check FILE",
-		Short:             "Report a workflow's errors, or else what each node may do",
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: workflowFiles,
-		RunE:              runCheck,
+		Use:   "check FILE",
+		Short: "Report a workflow's errors, or else what each node may do",
+		Args:  cobra.ExactArgs(1),
+		RunE:  runCheck,
 	}, {
-		Use:               "graph FILE|RUN",
-		Short:             "Draw a workflow as a Mermaid flowchart, with node states for a run",
-		Args:              cobra.ExactArgs(1),
-		ValidArgsFunction: workflowFiles,
-		RunE:              runGraph,
+		Use:   "graph FILE|RUN",
+		Short: "Draw a workflow as a Mermaid flowchart, with node states for a run",
+		Args:  cobra.ExactArgs(1),
+		RunE:  runGraph,
 	}, {
 		Use:   "schema",
 		Short: "Print the JSON Schema of a workflow file, for editors",

@@ -97,12 +97,20 @@ type engine struct {
 
 func withEngine(run func(cmd *cobra.Command, e *engine, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		cfg, err := config.Load()
+		e, err := loadEngine(cmd.ErrOrStderr())
 		if err != nil {
 			return err
 		}
-		return run(cmd, &engine{Client: control.New(cfg.Home), cfg: cfg, home: record.Home(cfg.Home), news: cmd.ErrOrStderr()}, args)
+		return run(cmd, e, args)
 	}
+}
+
+func loadEngine(news io.Writer) (*engine, error) {
+	cfg, err := config.Load()
+	if err != nil {
+		return nil, err
+	}
+	return &engine{Client: control.New(cfg.Home), cfg: cfg, home: record.Home(cfg.Home), news: news}, nil
 }
 
 func (e *engine) serve(cmd *cobra.Command, background bool) error {

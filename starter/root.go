@@ -64,6 +64,7 @@ func rootCommand() *cobra.Command {
 		memoryCommands(), eventCommands(), doctorCommands(), scheduleCommands(), mcpCommands(), auditCommands(), initCommands(),
 	)...)
 	explainUsage(root)
+	completeArguments(root)
 	return root
 }
 

@@ -52,6 +52,7 @@ func (e *Engine) serveControl() error {
 	handle(mux, control.PathRetry, func(ctx context.Context, run control.Run) (any, error) {
 		return run, e.Retry(ctx, run.Run, e.worker.Owner)
 	})
+	e.handleSchedules(mux)
 
 	server := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
 	go func() { _ = server.Serve(listener) }()

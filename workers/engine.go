@@ -46,6 +46,8 @@ type Engine struct {
 	worker   *activities.Worker
 	news     news
 
+	schedules *schedules
+
 	// life ends when the engine is told to stop.
 	life    context.Context
 	stop    context.CancelFunc
@@ -62,7 +64,7 @@ func Open(ctx context.Context, cfg *config.Config, log *slog.Logger, background 
 	e.settings, _ = os.ReadFile(cfg.File())
 	for _, start := range []func() error{
 		e.lockHome, e.openStore, e.openBackend, e.makeWorker,
-		e.startEvents, e.startWorker, e.startSlack, e.startHeart, e.startSchedules, e.serveMetrics, e.serveControl,
+		e.startEvents, e.reportMissedRuns, e.startWorker, e.startSlack, e.startHeart, e.startSchedules, e.serveMetrics, e.serveControl,
 	} {
 		if err := start(); err != nil {
 			e.stop()
@@ -202,5 +204,4 @@ func (e *Engine) register(w worker.Worker) {
 	w.RegisterWorkflowWithOptions(workflows.Lock, workflow.RegisterOptions{Name: workflows.LockType})
 	e.worker.Register(w)
 	e.registerHeart(w)
-	e.registerSchedules(w)
 }

@@ -35,6 +35,9 @@ func New(home string) *Client {
 	return &Client{http.Client{Transport: &http.Transport{DialContext: dial, DisableCompression: true}}}
 }
 
+// Close hangs up. Only a process that makes many clients needs it.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
 // Call sends a request and decodes the answer, if reply is not nil.
 func (c *Client) Call(ctx context.Context, path string, request, reply any) error {
 	body, err := json.Marshal(request)

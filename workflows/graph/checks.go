@@ -12,7 +12,6 @@ import (
 	"unicode"
 
 	"github.com/google/jsonschema-go/jsonschema"
-	"github.com/robfig/cron/v3"
 	"go.yaml.in/yaml/v3"
 )
 
@@ -67,28 +66,6 @@ func checkSyscalls(d *decoder, group string) error {
 		return nil
 	}
 	return d.options.CheckSyscalls(group)
-}
-
-func checkCron(_ *decoder, spec string) error {
-	if strings.Contains(spec, "TZ=") {
-		return remedy("give the time zone as `schedule: {cron: ..., timezone: ...}`")
-	}
-	// Temporal, like most crons, also takes 7 for Sunday.
-	if parts := strings.Fields(spec); len(parts) == 5 {
-		parts[4] = strings.ReplaceAll(parts[4], "7", "6")
-		spec = strings.Join(parts, " ")
-	}
-	if _, err := cron.ParseStandard(spec); err != nil {
-		return fmt.Errorf(`write minute, hour, day, month and weekday, as in "0 3 * * *" (%w)`, err)
-	}
-	return nil
-}
-
-func checkTimezone(_ *decoder, name string) error {
-	if _, err := time.LoadLocation(name); err != nil || name == "Local" {
-		return remedy("use an IANA name such as Europe/Paris or UTC")
-	}
-	return nil
 }
 
 func checkSubject(_ *decoder, subject string) error {

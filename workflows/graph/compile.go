@@ -277,7 +277,7 @@ func (d *decoder) checkWith(n *Node, with entry) {
 			continue
 		}
 		for _, expr := range n.With[e.key].exprs {
-			if in.authorOnly { // a child is no way round
+			if in.AuthorOnly { // a child is no way round
 				expr.place = authorOnly
 			}
 		}

@@ -111,7 +111,7 @@ func (f *frame) check(r *reference, where place) (string, *fault) {
 		for i, in := range f.workflow.Inputs {
 			known[in.Name] = in.Type
 			if where == authorOnly && (len(r.steps) == 0 || r.steps[0] == in.Name) {
-				f.workflow.Inputs[i].authorOnly = true
+				f.workflow.Inputs[i].AuthorOnly = true
 			}
 		}
 		leaf, fault := member(r.root, known, r.steps)

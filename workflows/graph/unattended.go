@@ -54,6 +54,30 @@ func (c *compiler) checkUnattended(g *Graph, outer exposure) {
 	g.ancestry = nil
 }
 
+// CheckExposed refuses a workflow that a model may start, if a command of it has power and no
+// approval: the model can first rewrite what that command does.
+func (w *Workflow) CheckExposed() error {
+	var faults Errors
+	var visit func(*Graph)
+	visit = func(g *Graph) {
+		for _, n := range g.Nodes {
+			switch {
+			case len(n.Guards) > 0:
+			case n.Inner() != nil:
+				visit(n.Inner())
+			case n.power() != "":
+				faults = append(faults, Error{n.file, n.Line,
+					fmt.Sprintf("node %s %s, and a coding agent can change the files that it runs before it starts the workflow", n.ID, n.power()),
+					fmt.Sprintf("add a node with `approval: {for: %s}`, or mark it `unattended: true`", n.ID)})
+			}
+		}
+	}
+	if visit(w.Graph); len(faults) > 0 {
+		return faults.sorted()
+	}
+	return nil
+}
+
 // power says what makes a command worth a person's look, or "" if nothing does.
 func (n *Node) power() string {
 	switch {

@@ -102,13 +102,8 @@ type Input struct {
 	Required    bool
 	Description string
 
-	authorOnly bool // it reaches a field that no model may choose
-}
-
-// Schedule says when a workflow starts by itself.
-type Schedule struct {
-	Cron     string
-	Timezone string // an IANA name; empty when the author gave none
+	// AuthorOnly is set when it reaches a field that no model may choose.
+	AuthorOnly bool
 }
 
 // Graph is a set of sibling nodes: a workflow's, or a loop's.
