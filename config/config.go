@@ -27,6 +27,7 @@ type Config struct {
 	NATS      NATS      `toml:"nats"`
 	LLM       LLM       `toml:"llm"`
 	Brain     Brain     `toml:"brain"`
+	MCP       MCP       `toml:"mcp"`
 }
 
 // table is one table of the file. defaults runs before the file is read, check after.
@@ -65,7 +66,7 @@ func LoadHome(home string) (*Config, error) {
 	c := &Config{Home: home}
 	tables := []table{
 		&c.Engine, &c.Immune, &c.Muscle, &c.Sandbox, &c.Mouth, &c.GitHub, &c.SMTP,
-		&c.Validator, &c.Temporal, &c.NATS, &c.LLM, &c.Brain,
+		&c.Validator, &c.Temporal, &c.NATS, &c.LLM, &c.Brain, &c.MCP,
 	}
 	for _, t := range tables {
 		t.defaults(c)
