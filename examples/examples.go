@@ -1,0 +1,9 @@
+// Package examples holds the workflows that `autonomic init` writes.
+package examples
+
+import "embed"
+
+// Files are the templates.
+//
+//go:embed *.yaml
+var Files embed.FS
