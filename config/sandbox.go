@@ -54,11 +54,8 @@ func (t *Sandbox) check(c *Config) error {
 	return nil
 }
 
-// ProjectCache is the folder for the build caches of the project in dir.
-func (c *Config) ProjectCache(dir string) string {
-	if real, err := filepath.EvalSymlinks(dir); err == nil {
-		dir = real
-	}
-	digest := sha256.Sum256([]byte(dir))
-	return c.Path("cache", fmt.Sprintf("%.40s-%x", strings.Trim(filepath.Base(dir), "."+string(os.PathSeparator)), digest[:12]))
+// ProjectCache is the folder for the build caches of the project that has this key.
+func (c *Config) ProjectCache(project string) string {
+	digest := sha256.Sum256([]byte(project))
+	return c.Path("cache", fmt.Sprintf("%.40s-%x", strings.Trim(filepath.Base(project), "."+string(os.PathSeparator)), digest[:12]))
 }

@@ -21,7 +21,6 @@ const engineVariable = "SANDBOX_TEST_ENGINE"
 const nobody = 65534
 
 func TestMain(m *testing.M) {
-	sandbox.Init()
 	if level := os.Getenv(engineVariable); level != "" {
 		policy := sandbox.Policy{Level: sandbox.Level(level), Workspace: ".", Protect: []string{"guarded"}}
 		_, _ = sandbox.New(sandbox.Options{}).Run(context.Background(), policy, sandboxtest.Bash("touch guarded; "+sandboxtest.LockHolder+"; sleep 200"))

@@ -131,6 +131,9 @@ func (c *caller) confineEnv(env environment, p Policy) {
 		delete(env, name)
 	}
 	env.set("HOME="+HomeDir, "TMPDIR=/tmp", "GIT_CONFIG_GLOBAL="+stepGitConfig, "GIT_TERMINAL_PROMPT=0")
+	if os.Geteuid() == 0 {
+		env.set("TAR_OPTIONS=--no-same-owner") // tar takes root to be able to give files away, and fails when it cannot
+	}
 	if p.Cache != "" {
 		env.set("XDG_CACHE_HOME="+CacheDir, "GOMODCACHE="+CacheDir+"/go-mod", "npm_config_cache="+CacheDir+"/npm")
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"autonomic/sandbox/internal/guard"
 )
 
@@ -58,16 +60,30 @@ const maxPathHints = 3
 // paths that the host has and the sandbox hid or made read-only. The kernel
 // does not report these refusals, and watching every call would slow builds.
 func (pl *plan) explainPaths(output string) []string {
-	t := tree{mounts: pl.cell.Mounts}
+	if pl.policy.Level != Seccomp {
+		return nil
+	}
 	var hints []string
 	for line := range strings.Lines(output) {
-		lower := strings.ToLower(line)
-		readOnly := strings.Contains(lower, "read-only file system") || strings.Contains(lower, "resource busy")
-		if pl.policy.Level != Seccomp || !readOnly && !strings.Contains(lower, "no such file") && !strings.Contains(lower, "nonexistent") {
+		says := func(phrases ...string) bool {
+			return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(strings.ToLower(line), phrase) })
+		}
+		var explain func(path string) string
+		switch {
+		case says("read-only file system", "resource busy"):
+			explain = pl.explainReadOnly
+		case says("no such file", "nonexistent"):
+			explain = pl.explainMissing
+		case says("permission denied") && os.Geteuid() == 0:
+			explain = pl.explainOwner
+		default:
 			continue
 		}
 		for word := range strings.FieldsFuncSeq(line, func(r rune) bool { return strings.ContainsRune(" \t\r\n:,'\"`‘’()[]", r) }) {
-			if hint := pl.explainPath(&t, word, readOnly); hint != "" && len(hints) < maxPathHints && !slices.Contains(hints, hint) {
+			if !filepath.IsAbs(word) {
+				word = filepath.Join(pl.policy.Workspace, word)
+			}
+			if hint := explain(filepath.Clean(word)); hint != "" && len(hints) < maxPathHints && !slices.Contains(hints, hint) {
 				hints = append(hints, hint)
 			}
 		}
@@ -75,21 +91,43 @@ func (pl *plan) explainPaths(output string) []string {
 	return hints
 }
 
-func (pl *plan) explainPath(t *tree, path string, readOnly bool) string {
-	if readOnly && (strings.Contains(path, ".git/config") || strings.Contains(path, ".git/hooks")) {
+func (pl *plan) explainReadOnly(path string) string {
+	rel, inWorkspace := strings.CutPrefix(path, pl.policy.Workspace+"/")
+	switch {
+	case strings.Contains(path, ".git/config") || strings.Contains(path, ".git/hooks"):
 		return "git's config and hooks are read-only in a step; pass settings with `git -c NAME=VALUE` or `git config --global`"
+	case inWorkspace && pl.policy.ReadOnlyWorkspace:
+		return "the workspace is read-only; drop `read_only`, or list the folders to change under `write`"
+	case inWorkspace && Matches(pl.policy.Protect, rel):
+		return fmt.Sprintf("%q is protected, so no step may change it", rel)
+	case !pl.canBeShown(path) || guard.WithinAny(path, []string{"/bin", "/usr/bin"}): // programs name themselves
+		return ""
+	case !exists(path):
+		path = filepath.Dir(path)
 	}
-	if !filepath.IsAbs(path) || guard.WithinAny(path, append([]string{"/proc", "/dev", "/sys", pl.policy.Workspace}, pl.cell.Hidden...)) {
+	return fmt.Sprintf("%q is read-only in the sandbox; to change that, add write: [%q]", path, path)
+}
+
+func (pl *plan) explainMissing(path string) string {
+	if t := (tree{pl.cell.Mounts}); !pl.canBeShown(path) || !exists(path) || t.shows(path) {
 		return ""
 	}
-	path = filepath.Clean(path)
-	if _, err := os.Stat(path); readOnly && !guard.Within(path, "/bin") && !guard.Within(path, "/usr/bin") {
-		if err != nil {
-			path = filepath.Dir(path)
-		}
-		return fmt.Sprintf("%q is read-only in the sandbox; to change that, add write: [%q]", path, path)
-	} else if err == nil && !t.shows(path) {
-		return fmt.Sprintf("%q is outside the sandbox; to show it, add read: [%q]", path, path)
+	return fmt.Sprintf("%q is outside the sandbox; to show it, add read: [%q]", path, path)
+}
+
+// explainOwner is for root, whose steps have no power over the files of other users.
+func (pl *plan) explainOwner(path string) string {
+	var stat unix.Stat_t
+	if !exists(path) {
+		path = filepath.Dir(path)
 	}
-	return ""
+	if !guard.Within(path, pl.policy.Workspace) || unix.Stat(path, &stat) != nil || stat.Uid == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%q belongs to user %d, and root has no special powers in the sandbox; run as that user, or change the owner", path, stat.Uid)
+}
+
+// canBeShown reports whether `read` or `write` could be the remedy for a path.
+func (pl *plan) canBeShown(path string) bool {
+	return path != "/" && !guard.WithinAny(path, append([]string{"/proc", "/dev", "/sys", pl.policy.Workspace}, pl.cell.Hidden...))
 }

@@ -102,16 +102,13 @@ func (r *Runner) confine(pl *plan, given Policy, secrets map[string]string) (err
 	}
 	gitDir, gitTop := guard.OuterRepository(p.Workspace, c.home, pl.cell.Hidden)
 	project := nonEmpty(p.Workspace, gitDir)
-	pl.cell.Workspace, pl.cell.Protect = p.Workspace, p.Protect
-	pl.readable = slices.Concat(nonEmpty(gitTop), p.Read)
+	// A read-only project is guarded too: it may hold sockets, and writable paths.
+	pl.cell.Workspace, pl.cell.Guarded, pl.cell.Protect = p.Workspace, project, p.Protect
+	pl.readable, pl.writable = slices.Concat(nonEmpty(gitTop), p.Read), p.Write
 	if p.ReadOnlyWorkspace {
 		pl.readable = append(pl.readable, project...)
 	} else {
-		pl.cell.Guarded = project
-	}
-	pl.writable = slices.Concat(pl.cell.Guarded, p.Write)
-	if p.ReadOnlyWorkspace && len(p.Write) > 0 {
-		pl.cell.Guarded = project // a writable path may hold a repository, or something protected
+		pl.writable = slices.Concat(project, p.Write)
 	}
 	c.lendCrates(*p)
 	pl.cell.Seeds = c.seeds(*p, aliases)

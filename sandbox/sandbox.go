@@ -13,7 +13,7 @@ import (
 	"io"
 	"time"
 
-	"autonomic/sandbox/internal/helper"
+	_ "autonomic/sandbox/internal/helper" // takes over when a Runner executes this program again
 )
 
 // Level says how strongly a step is confined.
@@ -173,10 +173,4 @@ type Job struct {
 	Hidden []string
 	// Grace is the time between SIGTERM and SIGKILL.
 	Grace time.Duration
-}
-
-// Init must be the first call in main and in TestMain. In a process that a
-// Runner started as its helper, it does not return.
-func Init() {
-	helper.TakeOver()
 }

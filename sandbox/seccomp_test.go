@@ -105,7 +105,9 @@ func TestSeccompKeepsAStepFromHostSockets(t *testing.T) {
 		listener, err := net.Listen("unix", name)
 		f.Must(err)
 		defer listener.Close()
-		f.Blocked(fmt.Sprintf(`perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new("%s") or die'`, strings.Replace(name, "@", `\0`, 1)))
+		for _, f.Policy.ReadOnlyWorkspace = range []bool{true, false} {
+			f.Blocked(fmt.Sprintf(`perl -MIO::Socket::UNIX -e 'IO::Socket::UNIX->new("%s") or die'`, strings.Replace(name, "@", `\0`, 1)))
+		}
 	}
 	f.Succeeds(`perl -MIO::Socket::UNIX -e '$s = IO::Socket::UNIX->new(Local => "own", Listen => 1); IO::Socket::UNIX->new("own") or die'`)
 }
@@ -149,6 +151,20 @@ func TestSeccompExplainsPaths(t *testing.T) {
 	f.Denied(f.Blocked("cat "+data), fmt.Sprintf("read: [%q]", data))
 	f.Policy.Read = []string{"~/data"}
 	f.Denied(f.Blocked("touch "+data), fmt.Sprintf("write: [%q]", data))
+	f.Policy.Protect = []string{"rules"}
+	f.Denied(f.Blocked("touch rules"), `"rules" is protected`)
+	f.Policy.ReadOnlyWorkspace = true
+	f.Denied(f.Blocked("touch file"), "read_only")
+}
+
+func TestSeccompServesRootWithoutItsPowers(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can give a file away")
+	}
+	f := confined(t)
+	f.Unconfined("mkdir theirs; chown 4321 theirs; tar cf archive theirs")
+	f.Succeeds("tar xf archive -C /tmp")
+	f.Denied(f.Blocked("touch theirs/file"), "belongs to user 4321")
 }
 
 func TestSeccompKeepsACacheForEachProject(t *testing.T) {

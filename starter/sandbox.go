@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -16,10 +17,12 @@ import (
 	"github.com/spf13/cobra"
 	"mvdan.cc/sh/v3/syntax"
 
-	"autonomic/activities/microvm"
+	"autonomic/activities"
 	"autonomic/activities/mouth/validator"
+	"autonomic/activities/muscle/workspace"
 	"autonomic/config"
 	"autonomic/sandbox"
+	"autonomic/workers/control"
 )
 
 const (
@@ -116,7 +119,8 @@ func (c *sandboxCall) resolve(cfg *config.Config, argv []string) (sandbox.Comman
 	}
 	p := &c.policy
 	p.Level = sandbox.Level(cmp.Or(c.level, cfg.DefaultSandbox()))
-	p.Workspace, p.Cache, p.Programs = dir, cfg.ProjectCache(dir), validator.Inspect(asScript(argv), dir).Programs
+	p.Workspace, p.Cache = dir, cfg.ProjectCache(workspace.ProjectKey(dir))
+	p.Programs = validator.Inspect(asScript(argv), dir).Programs
 	for _, entry := range c.env {
 		if strings.Contains(entry, "=") {
 			command.Env = append(command.Env, entry)
@@ -167,8 +171,16 @@ func (c *sandboxCall) execute(ctx context.Context, cfg *config.Config, command s
 	return result, err
 }
 
+// suggestedKey finds the line of a workflow that the sandbox suggests. Each such key is also a flag.
+var suggestedKey = regexp.MustCompile("add `?" + `(network|syscalls|read|write): \[(.*?)\]`)
+
 func explainResult(w io.Writer, result sandbox.Result) {
-	say := func(colour, text string) { fmt.Fprintln(w, paint(w, colour, "autonomic:"), plain(text)) }
+	say := func(colour, text string) {
+		if found := suggestedKey.FindStringSubmatch(text); found != nil {
+			text += fmt.Sprintf(" (as a flag: --%s %s)", found[1], strings.ReplaceAll(found[2], `", "`, ","))
+		}
+		fmt.Fprintln(w, paint(w, colour, "autonomic:"), plain(text))
+	}
 	for _, denial := range result.Denials {
 		say(yellow, denial)
 	}
@@ -182,17 +194,17 @@ func explainResult(w io.Writer, result sandbox.Result) {
 
 // standaloneRunner is the sandbox for a command that runs beside the engine, or without one.
 func standaloneRunner(cfg *config.Config) *sandbox.Runner {
-	return sandbox.New(sandbox.Options{
-		Firecracker: microvm.New(cfg),
-		Hide:        []string{cfg.Home}, Read: cfg.Sandbox.Read, Presets: cfg.Sandbox.Presets.ByName(),
-		EnginePorts: func() (ports []int) {
-			for _, address := range []string{cfg.Temporal.Listen, cfg.Temporal.UIListen, cfg.NATS.Listen} {
-				_, port, _ := net.SplitHostPort(address)
-				number, _ := strconv.Atoi(port)
-				ports = append(ports, number)
+	engine := control.New(cfg.Home)
+	// It is asked at each connection to this machine, as an engine may start while the command runs.
+	return activities.NewSandbox(cfg, func() []int {
+		info, _ := engine.Info(context.Background()) // one that is down listens on nothing
+		for _, address := range []string{cfg.Temporal.Listen, cfg.Temporal.UIListen, cfg.Temporal.Address, cfg.NATS.Listen} {
+			if _, port, err := net.SplitHostPort(address); err == nil {
+				number, _ := strconv.Atoi(port) // no grant has port 0
+				info.Ports = append(info.Ports, number)
 			}
-			return ports
-		},
+		}
+		return info.Ports
 	})
 }
 

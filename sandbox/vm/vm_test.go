@@ -22,11 +22,6 @@ import (
 	"autonomic/test/guest"
 )
 
-func TestMain(m *testing.M) {
-	sandbox.Init()
-	os.Exit(m.Run())
-}
-
 // rig is a backend and a workspace. At the end of its test, no VM and no file may be left.
 type rig struct {
 	*testing.T

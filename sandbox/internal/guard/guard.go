@@ -49,7 +49,7 @@ type Survey struct {
 	Identity string
 }
 
-// Open starts to guard roots, which include the workspace if it is writable.
+// Open starts to guard roots, which include the workspace.
 // Patterns are relative to the workspace, and hidden folders are not looked into.
 func Open(workspace string, roots, patterns, hidden []string) *Guard {
 	g := &Guard{workspace: workspace, patterns: patterns, hidden: hidden}
@@ -172,6 +172,25 @@ type surveyor struct {
 	before *Survey
 	// index is the one being visited.
 	index *index
+	// finds counts all that the survey has taken note of.
+	finds int
+}
+
+// search calls look, unless the search of that name is known to find nothing
+// in f. So a survey costs as much as what changed, whatever the size of the tree.
+func (s *surveyor) search(f *folder, name string, look func()) {
+	if slices.Contains(f.fruitless, name) {
+		return
+	}
+	finds := s.finds
+	if look(); s.finds == finds {
+		f.fruitless = append(f.fruitless, name)
+	}
+}
+
+func (s *surveyor) protect(path string) {
+	s.finds++
+	s.protected[path] = true
 }
 
 // wasMade reports whether a step made a git folder or .git file.
@@ -182,35 +201,48 @@ func (s *surveyor) wasMade(path string, marked bool) bool {
 	return marked || s.index.steps > 0 && !s.index.trusted[path]
 }
 
-// place says what kind of git folder a folder lies in.
-type place int
+// place says what kind of git folder a folder lies in. As the name of a search, it is unlike any pattern.
+type place string
 
 const (
-	noRepository place = iota
-	trustedRepository
-	madeRepository
+	noRepository      place = "/outside"
+	trustedRepository place = "/trusted"
+	madeRepository    place = "/made"
 )
 
+// visit looks for repositories and sockets at and beneath f.
 func (s *surveyor) visit(f *folder, in place) {
+	s.search(f, string(in), func() {
+		in := s.visitEntries(f, in)
+		for _, sub := range f.folders {
+			s.visit(sub, in)
+		}
+	})
+}
+
+// visitEntries returns the place that the subfolders of f lie in.
+func (s *surveyor) visitEntries(f *folder, in place) place {
 	if isGitDir(f) {
+		s.finds++
 		in = s.visitGitDir(f)
 	}
 	if kind, ok := f.entries[".git"]; ok && !kind.IsDir() {
+		s.finds++
 		s.visitGitFile(f.path + "/.git")
 	}
 	for _, name := range f.odd {
 		switch path := f.path + "/" + name; {
 		case f.entries[name]&fs.ModeSocket != 0:
+			s.finds++
 			s.Sockets = append(s.Sockets, path)
 		case in == trustedRepository:
 			s.protectLink(path, filepath.Base(f.path) == "hooks" || slices.Contains(gitControls, name))
 		case in == madeRepository:
+			s.finds++
 			s.strays = append(s.strays, path)
 		}
 	}
-	for _, sub := range f.folders {
-		s.visit(sub, in)
-	}
+	return in
 }
 
 // maxLinks bounds the links that one pattern is followed through.
@@ -218,46 +250,53 @@ const maxLinks = 8
 
 // match protects what the rest of a pattern matches beneath f.
 func (s *surveyor) match(f *folder, parts []string, links int) {
-	if len(parts) == 0 {
-		s.protected[f.path] = true
-		return
-	}
-	if parts[0] == anyDepth {
-		s.match(f, parts[1:], links)
-		for name, sub := range f.folders {
-			if len(parts) > 1 && name != ".git" && name != quarantineFolder {
-				s.match(sub, parts, links)
+	switch {
+	case len(parts) == 0:
+		s.protect(f.path)
+	case parts[0] == anyDepth:
+		s.search(f, strings.Join(parts, "/"), func() {
+			s.match(f, parts[1:], links)
+			for name, sub := range f.folders {
+				if len(parts) > 1 && name != ".git" && name != quarantineFolder {
+					s.match(sub, parts, links)
+				}
+			}
+		})
+	case strings.ContainsAny(parts[0], `*?[\`):
+		for name := range f.entries {
+			if matchesName(parts[0], name) {
+				s.matchEntry(f, name, parts[1:], links)
 			}
 		}
-		return
+	case f.has(parts[0]):
+		s.matchEntry(f, parts[0], parts[1:], links)
 	}
-	for name, kind := range f.entries {
-		if !matchesName(parts[0], name) {
-			continue
+}
+
+// matchEntry goes on from an entry of f that a pattern matches.
+func (s *surveyor) matchEntry(f *folder, name string, rest []string, links int) {
+	switch kind, path := f.entries[name], f.path+"/"+name; {
+	case kind&fs.ModeSymlink != 0:
+		s.protectLink(path, len(rest) == 0)
+		if target := s.folderAt(resolve(path)); target != nil && len(rest) > 0 && links < maxLinks {
+			s.match(target, rest, links+1)
 		}
-		switch path := f.path + "/" + name; {
-		case kind&fs.ModeSymlink != 0:
-			s.protectLink(path, len(parts) == 1)
-			if target := s.folderAt(resolve(path)); target != nil && len(parts) > 1 && links < maxLinks {
-				s.match(target, parts[1:], links+1)
-			}
-		case f.folders[name] != nil:
-			s.match(f.folders[name], parts[1:], links)
-		case len(parts) == 1 && !kind.IsDir():
-			s.protected[path] = true
-		}
+	case f.folders[name] != nil:
+		s.match(f.folders[name], rest, links)
+	case len(rest) == 0 && !kind.IsDir():
+		s.protect(path)
 	}
 }
 
 // protectLink protects a link and, if asked, what it leads to in the project.
 // A link that a step has just made does not get its target quarantined with it.
 func (s *surveyor) protectLink(path string, withTarget bool) {
-	s.protected[path] = true
+	s.protect(path)
 	if !withTarget || s.before != nil && !s.before.protected[path] {
 		return
 	}
 	if target := resolve(path); target != "" && s.folderAt(filepath.Dir(target)) != nil {
-		s.protected[target] = true
+		s.protect(target)
 	}
 }
 

@@ -45,12 +45,15 @@ type index struct {
 
 type folder struct {
 	index   *index
+	parent  *folder
 	path    string
 	entries map[string]fs.FileMode
 	folders map[string]*folder
 	// odd lists the links and sockets among the entries.
 	odd     []string
 	dropped bool
+	// fruitless lists the searches that found nothing at or beneath the folder, since a name there last changed.
+	fruitless []string
 
 	// The rest is guarded by watches.mu.
 	watch  int32
@@ -126,6 +129,9 @@ func (x *index) refresh() error {
 	}
 	for _, f := range changed {
 		x.version++
+		for above := f; above != nil; above = above.parent {
+			above.fruitless = nil
+		}
 		if err := f.read(); err != nil {
 			x.root.drop()
 			x.root = nil
@@ -164,7 +170,7 @@ func (f *folder) read() error {
 			f.folders[name] = old[name]
 			delete(old, name)
 		default:
-			f.folders[name] = &folder{index: f.index, path: path}
+			f.folders[name] = &folder{index: f.index, parent: f, path: path}
 			err = errors.Join(err, f.folders[name].read())
 		}
 	}

@@ -27,12 +27,8 @@ const (
 	exitNotFound      = 127
 )
 
+// init returns at once, unless this process is a helper.
 func init() {
-	TakeOver()
-}
-
-// TakeOver returns at once, unless this process is a helper.
-func TakeOver() {
 	if len(os.Args) != 1 || os.Args[0] != wire.Confiner && os.Args[0] != wire.Reaper {
 		return
 	}

@@ -26,7 +26,7 @@ type Cell struct {
 	// Mounts are made in this order on an empty root.
 	Mounts []Mount
 	Seeds  []Seed
-	// Guarded lists the writable folders whose repositories are protected.
+	// Guarded lists the project's folders, whose repositories are protected and whose sockets are covered.
 	Guarded []string
 	// Protect lists protected patterns, relative to the workspace.
 	Protect []string
