@@ -164,7 +164,7 @@ func TestSeccompServesRootWithoutItsPowers(t *testing.T) {
 	f := confined(t)
 	f.Unconfined("mkdir theirs; chown 4321 theirs; tar cf archive theirs")
 	f.Succeeds("tar xf archive -C /tmp")
-	f.Denied(f.Blocked("touch theirs/file"), "belongs to user 4321")
+	f.Denied(f.Blocked("touch theirs/file; rm theirs/file"), "belongs to user 4321")
 }
 
 func TestSeccompKeepsACacheForEachProject(t *testing.T) {
