@@ -1,6 +1,7 @@
 package starter
 
 import (
+	"errors"
 	"fmt"
 	"text/tabwriter"
 	"time"
@@ -21,6 +22,8 @@ func statusCommands() []*cobra.Command {
 		RunE: withEngine(func(cmd *cobra.Command, e *engine, args []string) error {
 			if len(args) == 0 {
 				return e.listRuns(cmd, all)
+			} else if e.hasPeers() {
+				return e.showAnywhere(cmd, args[0])
 			}
 			view, err := e.home.Read(args[0], nil)
 			if err != nil {
@@ -72,7 +75,7 @@ func (e *engine) listRuns(cmd *cobra.Command, all bool) error {
 		return all || wantsJSON(cmd) || len(runs) < listedRuns
 	})
 	if wantsJSON(cmd) && damage == nil {
-		return printJSON(cmd, runs)
+		return e.printRuns(cmd, runs)
 	} else if wantsJSON(cmd) {
 		return damage
 	}
@@ -83,7 +86,7 @@ func (e *engine) listRuns(cmd *cobra.Command, all bool) error {
 	}
 	if len(runs) == 0 {
 		say(cmd, "No runs yet. Start one with `autonomic run FILE`.")
-		return damage
+		return errors.Join(damage, e.listPeersRuns(cmd))
 	}
 	table := tabwriter.NewWriter(cmd.OutOrStdout(), 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "RUN\tWORKFLOW\tSTATE\tSTARTED")
@@ -91,5 +94,5 @@ func (e *engine) listRuns(cmd *cobra.Command, all bool) error {
 		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", plain(run.Run), plain(run.Workflow), run.State, run.Started.Local().Format(time.DateTime))
 	}
 	_ = table.Flush()
-	return damage
+	return errors.Join(damage, e.listPeersRuns(cmd))
 }

@@ -23,6 +23,7 @@ import (
 	"autonomic/config"
 	"autonomic/workers/backend"
 	"autonomic/workers/control"
+	"autonomic/workers/fleet"
 	"autonomic/workflows"
 )
 
@@ -64,7 +65,8 @@ func Open(ctx context.Context, cfg *config.Config, log *slog.Logger, background 
 	e.settings, _ = os.ReadFile(cfg.File())
 	for _, start := range []func() error{
 		e.lockHome, e.openStore, e.openBackend, e.makeWorker,
-		e.startEvents, e.reportMissedRuns, e.startWorker, e.startSlack, e.startHeart, e.startSchedules, e.serveMetrics, e.serveControl,
+		e.startEvents, e.reportMissedRuns, e.startWorker, e.watchTerminated,
+		e.startSlack, e.startHeart, e.startSchedules, e.serveMetrics, e.serveControl,
 	} {
 		if err := start(); err != nil {
 			e.stop()
@@ -200,7 +202,7 @@ func (e *Engine) startWorker() error {
 }
 
 func (e *Engine) register(w worker.Worker) {
-	w.RegisterWorkflowWithOptions(workflows.DAG, workflow.RegisterOptions{Name: workflows.DAGType})
+	w.RegisterWorkflowWithOptions(fleet.Answering(e.store.Home), workflow.RegisterOptions{Name: workflows.DAGType})
 	w.RegisterWorkflowWithOptions(workflows.Lock, workflow.RegisterOptions{Name: workflows.LockType})
 	e.worker.Register(w)
 	e.registerHeart(w)

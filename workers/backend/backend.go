@@ -50,6 +50,15 @@ func Open(ctx context.Context, cfg *config.Config, logger *slog.Logger) (*Backen
 	return b, nil
 }
 
+// Connect reaches [temporal] address for a command's own use: it opens no port and logs nothing.
+func Connect(ctx context.Context, cfg *config.Config) (*Backend, error) {
+	b := &Backend{Namespace: cfg.Temporal.Namespace, logger: slog.New(slog.DiscardHandler)}
+	if err := b.connect(ctx, cfg); err != nil {
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
 // Ports lists the loopback ports through which a local process could reach the service.
 func (b *Backend) Ports() []int { return slices.Clone(b.ports) }
 

@@ -23,7 +23,7 @@ const (
 	freePorts = "listen = \"127.0.0.1:0\"\nui_listen = \"127.0.0.1:0\"\n"
 )
 
-func init() { worker.SetBinaryChecksum("test") } //nolint:staticcheck // the only way to stop the SDK hashing the executable
+func init() { worker.SetBinaryChecksum("test") } // or the SDK hashes the executable
 
 func must[T any](value T, err error) T {
 	if err != nil {
