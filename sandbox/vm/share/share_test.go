@@ -143,6 +143,7 @@ func TestBadChangesLeaveEverythingAsItWas(t *testing.T) {
 		"the share itself":     {[]entry{{"0/.", "-"}}, "no path in the workspace"},
 		"read-only share":      {[]entry{{"1/new", "x"}}, "no path in the workspace"},
 		"unknown share":        {[]entry{{"2/new", "x"}}, "no path in the workspace"},
+		"endless name":         {[]entry{{"0/n", "/"}, {"0/n/" + strings.Repeat("x", 5000), "-"}}, "no path in the workspace"},
 		"through a host link":  {[]entry{{"0/out/new", "x"}}, "before its folder"},
 		"through its own link": {[]entry{{"0/l", "->../outside"}, {"0/l/new", "x"}}, "before its folder"},
 		"folder, then link":    {[]entry{{"0/l", "/"}, {"0/l", "->../outside"}, {"0/l/new", "x"}}, "twice"},

@@ -19,7 +19,11 @@ import (
 	"autonomic/sandbox/vm/wire"
 )
 
-const maxDepth = 256
+const (
+	maxDepth = 256
+	// entryBytes is charged for each entry, so that a guest cannot use up the host's inodes with empty files.
+	entryBytes = 1 << 10
+)
 
 // Land reads a guest's changes and applies them all, or returns an error and applies none.
 // The guest may send room bytes more than it was given. Work in progress is noted under state.
@@ -91,15 +95,15 @@ func (s *stager) add(header *tar.Header, content io.Reader) error {
 	number, name, _ := strings.Cut(header.Name, "/")
 	index, err := strconv.Atoi(number)
 	if err != nil || index < 0 || index >= len(s.shares) || !s.shares[index].Writable || number != strconv.Itoa(index) ||
-		name == "." || name != path.Clean(name) || !filepath.IsLocal(name) || strings.Count(name, "/") > maxDepth {
-		return fmt.Errorf("the guest sent %q, which is no path in the workspace", header.Name)
+		name == "." || name != path.Clean(name) || !filepath.IsLocal(name) || len(name) > unix.PathMax || strings.Count(name, "/") > maxDepth {
+		return fmt.Errorf("the guest sent %.200q, which is no path in the workspace", header.Name)
 	}
 	stagedParent, known := s.folders[path.Dir(header.Name)]
 	if s.seen[header.Name] || !known && path.Dir(name) != "." {
 		return fmt.Errorf("the guest sent %q twice, or before its folder", name)
 	}
 	s.seen[header.Name] = true
-	if s.left -= header.Size; s.left < 0 || len(s.seen) > 2*maxEntries {
+	if s.left -= min(header.Size, s.left) + entryBytes; s.left < 0 || len(s.seen) > 2*maxEntries {
 		return errors.New("they are larger than the guest's memory could hold")
 	}
 	c := change{s, index, s.shares[index].Path, name, header}

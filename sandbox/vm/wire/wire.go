@@ -88,7 +88,7 @@ type Streams struct {
 
 // Host opens the streams.
 func Host(channel io.ReadWriteCloser) (*yamux.Session, *Streams, error) {
-	return connect(channel, yamux.Client, (*yamux.Session).OpenStream)
+	return connect(refusePings(channel), yamux.Client, (*yamux.Session).OpenStream)
 }
 
 // Guest accepts the streams.
