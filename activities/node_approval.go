@@ -127,6 +127,14 @@ func (s *step) proposalOf(a *action) proposal {
 func (s *step) bind(ctx context.Context, request *record.Request, proposals []proposal) error {
 	request.Digests = map[string]string{}
 	var texts, levels []string
+	runsAs := func(node *graph.Node, plan graph.Plan) {
+		if plan.Sandbox == graph.SandboxFirecracker && !slices.Contains(levels, plan.Sandbox) {
+			s.Sandbox.Prepare(NodePolicy(node, plan, "", nil)) // it boots while the person reads
+		}
+		if plan.Sandbox != "" {
+			levels = append(levels, plan.Sandbox)
+		}
+	}
 	for _, p := range proposals {
 		request.Digests[p.step.key] = p.digest
 		if len(proposals) > 1 {
@@ -138,20 +146,16 @@ func (s *step) bind(ctx context.Context, request *record.Request, proposals []pr
 			request.Secrets = append(request.Secrets, node.Secrets...)
 			request.Executes = request.Executes || node.Kind.Sandboxed()
 			request.Sends = request.Sends || node.Kind.Outbound()
-			if node != p.step.node && node.Sandbox != "" {
-				levels = append(levels, node.Sandbox)
+			if node != p.step.node {
+				runsAs(node, node.Plan)
 			}
 		}
 		if inner := p.step.node.Inner(); inner != nil {
 			inner.Walk(relies)
 			continue
 		}
-		if relies("", p.step.node); p.plan.Sandbox != "" {
-			levels = append(levels, p.plan.Sandbox)
-		}
-		if p.plan.Sandbox == graph.SandboxFirecracker && len(levels) == 1 {
-			s.Sandbox.Prepare(p.step.policy(p.plan))
-		}
+		relies("", p.step.node)
+		runsAs(p.step.node, p.plan)
 	}
 	request.Network, request.Secrets = distinct(request.Network), distinct(request.Secrets)
 	request.Sandbox = strings.Join(distinct(levels), ", ")

@@ -266,7 +266,8 @@ func (s *step) prepareNext() {
 		followers := map[string]string{}
 		for _, node := range s.frame.graph.Nodes {
 			for _, id := range node.Needs {
-				if node.Sandbox == graph.SandboxFirecracker && len(node.Guards) == 0 {
+				// An approval between the two boots it instead.
+				if node.Sandbox == graph.SandboxFirecracker && slices.Equal(node.Guards, s.frame.graph.Node(id).Guards) {
 					followers[id] = node.ID
 				}
 			}
