@@ -31,6 +31,8 @@ type Launch struct {
 	Env []string `json:"env,omitempty"`
 	// Trigger is cli, temporal, schedule, event or mcp.
 	Trigger string `json:"trigger"`
+	// Causes is the header's, for a run that an event starts.
+	Causes []string `json:"causes,omitempty"`
 
 	// name is the workflow's, for the record of a run that is refused. Empty takes the file's.
 	name      string
@@ -99,6 +101,7 @@ func (w *Worker) header(launch Launch) record.Header {
 		Workspace: launch.Workspace,
 		Requester: w.Owner,
 		Trigger:   launch.Trigger,
+		Causes:    launch.Causes,
 		Execution: launch.execution,
 	}
 }

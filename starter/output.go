@@ -6,10 +6,11 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"autonomic/activities/mouth/channels"
 )
 
 // SGR codes for paint.
@@ -33,19 +34,8 @@ func printJSON(cmd *cobra.Command, value any) error {
 	return encoder.Encode(value)
 }
 
-// plain makes untrusted text safe for a terminal: control, invisible and direction-changing
-// characters are spelled out. Line feeds and tabs stay.
-func plain(text string) string {
-	var out strings.Builder
-	for _, r := range strings.ReplaceAll(text, "\r\n", "\n") {
-		if r == '\n' || r == '\t' || unicode.IsPrint(r) && !unicode.Is(unicode.Other_Default_Ignorable_Code_Point, r) {
-			out.WriteRune(r)
-		} else {
-			fmt.Fprintf(&out, "<U+%04X>", r)
-		}
-	}
-	return out.String()
-}
+// plain makes untrusted text safe for a terminal.
+func plain(text string) string { return channels.Visible(strings.ReplaceAll(text, "\r\n", "\n")) }
 
 func isTerminal(stream any) bool {
 	file, ok := stream.(*os.File)

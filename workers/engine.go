@@ -53,6 +53,8 @@ type Engine struct {
 	life    context.Context
 	stop    context.CancelFunc
 	closers []func()
+	// opened is closed once every part has started.
+	opened chan struct{}
 
 	mu   sync.Mutex
 	info control.Info
@@ -62,6 +64,7 @@ type Engine struct {
 func Open(ctx context.Context, cfg *config.Config, log *slog.Logger, background bool) (*Engine, error) {
 	e := &Engine{cfg: cfg, log: log, info: control.Info{PID: os.Getpid(), Version: Version, Build: control.Build(), Background: background}}
 	e.life, e.stop = context.WithCancel(ctx)
+	e.opened = make(chan struct{})
 	e.settings, _ = os.ReadFile(cfg.File())
 	for _, start := range []func() error{
 		e.lockHome, e.openStore, e.openBackend, e.makeWorker,
@@ -74,6 +77,7 @@ func Open(ctx context.Context, cfg *config.Config, log *slog.Logger, background 
 			return nil, err
 		}
 	}
+	close(e.opened)
 	return e, nil
 }
 

@@ -70,8 +70,8 @@ type Header struct {
 	Requester string `json:"requester"`
 	// Trigger is what started it: cli, temporal, schedule, event or mcp.
 	Trigger string `json:"trigger"`
-	// Depth counts the runs whose events led to this one.
-	Depth int `json:"depth,omitempty"`
+	// Causes is the chain of workflows by which an event started this run. Its own name comes last.
+	Causes []string `json:"causes,omitempty"`
 	// Execution is Temporal's first run id, for a run that was started there.
 	Execution string `json:"execution,omitempty"`
 	// Commit is the workspace's HEAD.

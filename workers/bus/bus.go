@@ -14,6 +14,7 @@ import (
 	"log/slog"
 	"net"
 	"net/url"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -43,7 +44,7 @@ type Options struct {
 	Home     record.Home
 	Listener net.Listener
 	Logger   *slog.Logger
-	// Start starts a triggered run. It must do nothing for a run id that exists.
+	// Start starts a triggered run.
 	Start func(context.Context, Firing) error
 }
 
@@ -132,7 +133,7 @@ func (b *Bus) start() (_ *triggers, err error) {
 	defer cancel()
 	b.server, err = server.NewServer(&server.Options{
 		ServerName: "autonomic", DontListen: true, NoSigs: true, NoLog: true,
-		JetStream: true, StoreDir: b.registry().path("nats"),
+		JetStream: true, StoreDir: b.storeDir(),
 	})
 	if err != nil {
 		return nil, err
@@ -140,7 +141,7 @@ func (b *Bus) start() (_ *triggers, err error) {
 	b.server.SetLogger(serverLog{b.Logger}, false, false)
 	b.server.Start()
 	if !b.server.JetStreamEnabled() {
-		return nil, fmt.Errorf("JetStream did not start; check that %s can be written", b.registry().path("nats"))
+		return nil, fmt.Errorf("JetStream did not start; check that %s can be written", b.storeDir())
 	}
 	if b.conn, err = nats.Connect("", nats.InProcessServer(b.server), nats.NoEcho(), nats.Timeout(patience)); err != nil {
 		return nil, err
@@ -195,7 +196,7 @@ func (b *Bus) store(events []Event) error {
 	return nil
 }
 
-func (b *Bus) registry() Registry { return Registry(b.Home) }
+func (b *Bus) storeDir() string { return filepath.Join(string(b.Home), "events") }
 
 func (b *Bus) stop() {
 	b.conn.Close()

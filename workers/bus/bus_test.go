@@ -19,6 +19,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"autonomic/activities/pinned"
 	"autonomic/activities/record"
 )
 
@@ -66,7 +67,7 @@ func (f *fixture) must(err error) {
 }
 
 func (f *fixture) register(name string, on ...string) {
-	f.must(Registry(f.dir).Add(Trigger{Name: name, On: on}))
+	f.must(pinned.In(f.dir, pinned.Event).Put(pinned.Workflow{Name: name, On: on, Added: time.Now()}))
 	f.must(f.client.Reload())
 }
 
@@ -192,7 +193,7 @@ func TestAMessageStartsOneRun(t *testing.T) {
 		t.Errorf("got %s and %d more runs", got, len(f.fired))
 	}
 
-	f.must(Registry(f.dir).Remove("deploy"))
+	f.must(pinned.In(f.dir, pinned.Event).Remove("deploy"))
 	f.must(f.client.Reload())
 	if _, err := f.client.conn.Request("ci.done", nil, time.Minute); !errors.Is(err, nats.ErrNoResponders) {
 		t.Errorf("after removal got %v", err)
@@ -205,11 +206,14 @@ func TestLoopsEnd(t *testing.T) {
 	f.register("b", "autonomic.run.succeeded.a.*")
 	f.publish(event("run.succeeded", "build", "first", 1))
 	a := f.next()
-	f.publish(event("run.succeeded", "a", a.Run, 1))
+	finish := func(run Firing) {
+		ended := event("run.succeeded", run.Trigger.Name, run.Run, 1)
+		ended.Causes = run.Causes
+		f.publish(ended)
+	}
+	finish(a)
 	b := f.next()
-	f.Close()
-	f.open() // Ancestry outlives the engine.
-	f.publish(event("run.succeeded", "b", b.Run, 1))
+	finish(b)
 	refusal := f.read("autonomic.trigger.>", 1)[0]
 	if a.Trigger.Name != "a" || b.Trigger.Name != "b" || refusal.Workflow != "a" || refusal.Reason != "loop" {
 		t.Errorf("got %v, %v, %+v", a, b, refusal)
@@ -232,8 +236,7 @@ func TestStartsAreRationed(t *testing.T) {
 	}
 }
 
-func TestRegistryRefusals(t *testing.T) {
-	registry := Registry(t.TempDir())
+func TestSubjectsThatStartNothingAreRefused(t *testing.T) {
 	for subject, want := range map[string]string{
 		"autonomic.run.failed":    `write "autonomic.run.failed.>"`,
 		"autonomic.run.broke.>":   "the types are",
@@ -242,15 +245,9 @@ func TestRegistryRefusals(t *testing.T) {
 		"autonomic.trigger.>":     "never start",
 		"autonomic.external.ci.>": "never start",
 	} {
-		if err := registry.Add(Trigger{Name: "w", On: []string{subject}}); err == nil || !strings.Contains(err.Error(), want) {
+		if err := CheckTrigger(subject); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", subject, err, want)
 		}
-	}
-	if err := writeJSON(registry.file("new"), Trigger{Format: triggerFormat + 1}); err != nil {
-		t.Fatal(err)
-	}
-	if list, err := registry.List(); len(list) != 0 || err == nil || !strings.Contains(err.Error(), "newer release") {
-		t.Errorf("got %v, %v", list, err)
 	}
 }
 

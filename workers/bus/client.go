@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -30,7 +31,7 @@ func Dial(address string) (*Client, error) {
 // Close hangs up.
 func (c *Client) Close() { c.conn.Close() }
 
-// Reload makes the bus read its registry again.
+// Reload makes the bus read the pinned workflows again.
 func (c *Client) Reload() error {
 	answer, err := c.conn.Request(reloadSubject, nil, patience)
 	if err == nil && len(answer.Data) > 0 {
@@ -46,6 +47,17 @@ type Query struct {
 	Since   time.Time
 	// Follow waits for new events, until the context ends.
 	Follow bool
+}
+
+// Check refuses a subject that no stored message could have.
+func (q Query) Check() error {
+	switch {
+	case q.Subject == "":
+		return nil
+	case server.IsValidSubject(q.Subject) && !server.SubjectsCollide(q.Subject, Prefix+">"):
+		return fmt.Errorf("no event has the subject %q, as each begins with %q; your own are under %q", q.Subject, Prefix, externalPrefix)
+	}
+	return checkSubject(q.Subject)
 }
 
 // Read calls each with the messages that the query selects, in order.

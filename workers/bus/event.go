@@ -35,6 +35,8 @@ type Event struct {
 	Time     time.Time `json:"time"`
 	Workflow string    `json:"workflow"`
 	Run      string    `json:"run,omitempty"`
+	// Causes is the chain of workflows by which an event started the run. Its own name comes last.
+	Causes []string `json:"causes,omitempty"`
 	// Seq is the place of the event's entry in the run's journal.
 	Seq      int    `json:"seq,omitempty"`
 	Node     string `json:"node,omitempty"`

@@ -22,7 +22,7 @@ func (b *Bus) Observe(run *record.Header, entry *record.Entry) {
 }
 
 func eventOf(run *record.Header, entry *record.Entry) (Event, bool) {
-	e := Event{Time: entry.Time, Workflow: run.Workflow, Run: run.ID, Seq: entry.Seq, Node: record.NodeID(entry.Key)}
+	e := Event{Time: entry.Time, Workflow: run.Workflow, Run: run.ID, Causes: run.Causes, Seq: entry.Seq, Node: record.NodeID(entry.Key)}
 	switch entry.Kind {
 	case record.RunStarted:
 		e.Type = "run.started"

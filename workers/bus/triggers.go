@@ -7,8 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -19,7 +17,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/time/rate"
 
-	"autonomic/activities/record"
+	"autonomic/activities/pinned"
 )
 
 const (
@@ -35,13 +33,21 @@ const (
 	maxDeliveries   = 5
 )
 
+// The inputs that an event fills, where its workflow declares them.
+const (
+	EventInput   = "event"
+	SubjectInput = "subject"
+)
+
 // Firing asks for one run of a trigger.
 type Firing struct {
-	Trigger Trigger
+	Trigger pinned.Workflow
 	// Run is the id for the run. It depends only on the trigger and the event.
 	Run     string
 	Subject string
 	Payload []byte
+	// Causes go in the run's header, and from there into its events.
+	Causes []string
 }
 
 // triggers starts runs from the stream, through a durable consumer that exists only while something is registered.
@@ -49,7 +55,7 @@ type triggers struct {
 	*Bus
 
 	mu       sync.Mutex
-	list     []Trigger
+	list     []pinned.Workflow
 	consumer jetstream.ConsumeContext
 	outside  *nats.Subscription
 
@@ -75,7 +81,7 @@ func (t *triggers) reload() error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var unreadable error
-	t.list, unreadable = t.registry().List()
+	t.list, unreadable = pinned.In(string(t.Home), pinned.Event).List()
 	switch {
 	case len(t.list) > 0 && t.consumer == nil:
 		return errors.Join(unreadable, t.listen())
@@ -112,7 +118,7 @@ func (t *triggers) stop() {
 	}
 }
 
-func (t *triggers) listening(subject string) (found []Trigger) {
+func (t *triggers) listening(subject string) (found []pinned.Workflow) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, trigger := range t.list {
@@ -178,45 +184,25 @@ func (t *triggers) consume(m jetstream.Msg) {
 
 // fire starts the run, unless the event descends from the same workflow.
 func (t *triggers) fire(f Firing, cause Event) (refusal string, _ error) {
-	ancestors, err := t.ancestors(cause.Run)
-	if err != nil {
-		return "", err
-	}
 	name := f.Trigger.Name
 	if t.rations[name] == nil {
 		t.rations[name] = rate.NewLimiter(rate.Every(time.Minute/startsPerMinute), startsAtOnce)
 	}
-	_, err = os.Stat(t.ancestryPath(f.Run))
-	switch admitted := err == nil; {
-	case admitted:
-	case cause.Workflow == name:
-		return "", nil // A workflow never hears itself.
-	case slices.Contains(ancestors, name):
+	chain := cause.Causes
+	if chain == nil && cause.Workflow != "" {
+		chain = []string{cause.Workflow}
+	}
+	_, err := t.Home.Read(f.Run, nil)
+	switch started, place := err == nil, slices.Index(chain, name); {
+	case started, place >= 0 && place == len(chain)-1: // A workflow never hears itself.
+		return "", nil
+	case place >= 0:
 		return "loop", nil
 	case len(f.Payload) > maxPayload:
 		return "too_large", nil
 	case !t.rations[name].Allow():
 		return "too_often", nil
-	default:
-		if err := writeJSON(t.ancestryPath(f.Run), append(ancestors, cause.Workflow)); err != nil {
-			return "", err
-		}
 	}
+	f.Causes = append(slices.Clip(chain), name)
 	return "", t.Start(t.closing, f)
-}
-
-// ancestors names the workflows whose events led to a run.
-func (t *triggers) ancestors(run string) (names []string, _ error) {
-	data, err := os.ReadFile(t.ancestryPath(run))
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &names)
-	}
-	return names, err
-}
-
-func (t *triggers) ancestryPath(run string) string {
-	return t.registry().path("ancestry", record.FileName(run))
 }

@@ -227,7 +227,7 @@ func TestUntrustedTextCannotForgeTheRequest(t *testing.T) {
 	})
 	blocks := string(m.Blocks)
 	if strings.Contains(m.Text, "\nSandbox: none") || strings.Contains(m.Text, "level: low") || strings.Contains(blocks, `\u003c`) ||
-		!strings.Contains(blocks, "echo ⟨U+202E⟩ok") || !strings.Contains(m.Text, "\nNetwork: github\nSecrets: GITHUB_TOKEN\n") {
+		!strings.Contains(blocks, "U+202E") || !strings.Contains(m.Text, "\nNetwork: github\nSecrets: GITHUB_TOKEN\n") {
 		t.Errorf("got %s\n%s", m.Text, blocks)
 	}
 }

@@ -39,6 +39,9 @@ type Call struct {
 	Since time.Time
 	// Repeat says that an earlier attempt may have arrived.
 	Repeat bool
+	// Cleared says that it failed, or that a person has asked for another. A repeat still looks
+	// for it, but goes ahead if the service refuses the search.
+	Cleared bool
 }
 
 // Mark stands for the key in what is sent.
@@ -93,11 +96,12 @@ func persist(ctx context.Context, try func() error) error {
 
 // once makes one thing, however many attempts that takes. After an attempt
 // that may have arrived, it asks find before it calls create again.
-func once(ctx context.Context, repeat bool, find func() (bool, error), create func() error) error {
-	unsure := repeat
+func once(ctx context.Context, call Call, find func() (bool, error), create func() error) error {
+	repeat, unsure := call.Repeat, call.Repeat && !call.Cleared
 	err := persist(ctx, func() error {
 		if repeat {
-			if found, err := find(); found || err != nil {
+			found, err := find()
+			if _, passing := errors.AsType[*setback](err); found || passing || err != nil && unsure {
 				return err
 			}
 			unsure = false

@@ -119,7 +119,7 @@ func (g *GitHub) Comment(ctx context.Context, call Call, number int, text string
 		}))
 		return comment != nil, g.explain("list comments", err)
 	}
-	err = once(ctx, call.Repeat, find, func() (err error) {
+	err = once(ctx, call, find, func() (err error) {
 		comment, _, err = g.client.Issues.CreateComment(ctx, g.owner, g.repo, number, github.IssueCommentRequest{Body: body})
 		return g.explain("comment", err)
 	})
@@ -139,7 +139,7 @@ func (g *GitHub) Issue(ctx context.Context, call Call, title, text string, label
 		}))
 		return issue != nil, g.explain("list issues", err)
 	}
-	err = once(ctx, call.Repeat, find, func() (err error) {
+	err = once(ctx, call, find, func() (err error) {
 		issue, _, err = g.client.Issues.Create(ctx, g.owner, g.repo, github.CreateIssueRequest{Title: title, Body: &body, Labels: labels})
 		return g.explain("open an issue", err)
 	})

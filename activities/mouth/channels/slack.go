@@ -55,7 +55,7 @@ func (s *Slack) Post(ctx context.Context, call Call, post SlackPost) (SlackRef, 
 		ref, err = s.Find(ctx, call, post.Channel, post.Thread)
 		return ref.TS != "", err
 	}
-	err := once(ctx, call.Repeat, find, func() (err error) {
+	err := once(ctx, call, find, func() (err error) {
 		ref.Channel, ref.TS, err = s.API.PostMessageContext(ctx, post.Channel, post.options()...)
 		return slackError("post to "+post.Channel, err)
 	})
@@ -94,7 +94,7 @@ func (s *Slack) Attach(ctx context.Context, call Call, thread SlackRef, name, co
 			return slices.ContainsFunc(m.Files, func(f slack.File) bool { return f.Name == name })
 		}), err
 	}
-	return once(ctx, call.Repeat, find, func() error {
+	return once(ctx, call, find, func() error {
 		_, err := s.API.UploadFileContext(ctx, slack.UploadFileParameters{
 			Channel: thread.Channel, ThreadTimestamp: thread.TS,
 			Filename: name, Title: name, Content: content, FileSize: len(content),

@@ -130,10 +130,10 @@ func TestSlackAttachesLongTextOnce(t *testing.T) {
 func TestVisible(t *testing.T) {
 	for text, want := range map[string]string{
 		"naïve 日本語\t🙂\n":       "naïve 日本語\t🙂\n",
-		"a\u202eb\u2066c":      "a⟨U+202E⟩b⟨U+2066⟩c",
-		"a\rb\x1b\x7f":         "a⟨U+000D⟩b⟨U+001B⟩⟨U+007F⟩",
-		"\u00a0\u3164\u2800":   "⟨U+00A0⟩⟨U+3164⟩⟨U+2800⟩",
-		"\ufe0f\U000e0041\xff": "⟨U+FE0F⟩⟨U+E0041⟩⟨0xFF⟩",
+		"a\u202eb\u2066c":      "a<U+202E>b<U+2066>c",
+		"a\rb\x1b\x7f":         "a<U+000D>b<U+001B><U+007F>",
+		"\u00a0\u3164\u2800":   "<U+00A0><U+3164><U+2800>",
+		"\ufe0f\U000e0041\xff": "<U+FE0F><U+E0041><0xFF>",
 	} {
 		if got := Visible(text); got != want {
 			t.Errorf("Visible(%q) = %q, want %q", text, got, want)

@@ -23,10 +23,10 @@ type SlackMessage struct {
 
 // Send posts a node's message. Text too long for a section is cut there and attached whole.
 func (s *Slack) Send(ctx context.Context, call Call, m SlackMessage) (SlackRef, error) {
-	if err := m.check(); err != nil {
+	if err := m.Check(); err != nil {
 		return SlackRef{}, err
 	}
-	// Look-alike letters can get past check, but nothing can remove this line.
+	// Look-alike letters can get past Check, but nothing can remove this line.
 	const originLimit = 200
 	label := "Message from " + Head(Visible(m.Origin), originLimit) + ". It asks for no approval."
 	head := Head(m.Text, SectionLimit)
@@ -41,7 +41,8 @@ func (s *Slack) Send(ctx context.Context, call Call, m SlackMessage) (SlackRef, 
 	return ref, s.Attach(ctx, call, SlackRef{ref.Channel, cmp.Or(m.Thread, ref.TS)}, call.Mark()+".txt", m.Text)
 }
 
-func (m SlackMessage) check() error {
+// Check refuses a message that is empty, too long, or made to look like a request.
+func (m SlackMessage) Check() error {
 	if strings.TrimSpace(m.Text) == "" {
 		return errors.New("the Slack message is empty; give the node a `when` that skips it when there is nothing to say")
 	}
