@@ -25,12 +25,13 @@ const localWait = 400 * time.Millisecond
 // Register adds the activities to a Temporal worker.
 func (w *Worker) Register(registry worker.ActivityRegistry) {
 	for name, function := range map[string]any{
-		workflows.OpenActivity:   w.open,
-		workflows.LocateActivity: w.locate,
-		workflows.StepActivity:   w.step,
-		workflows.AttachActivity: w.attach,
-		workflows.DecideActivity: w.decide,
-		workflows.CancelActivity: w.cancelled,
+		workflows.OpenActivity:       w.open,
+		workflows.LocateActivity:     w.locate,
+		workflows.StepActivity:       w.step,
+		workflows.AttachActivity:     w.attach,
+		workflows.DecideActivity:     w.decide,
+		workflows.CancelActivity:     w.cancelled,
+		workflows.CheckpointActivity: func() error { return nil },
 	} {
 		registry.RegisterActivityWithOptions(function, activity.RegisterOptions{Name: name})
 	}

@@ -178,15 +178,18 @@ func (s *step) fanOut() (*record.Result, error) {
 	if err != nil {
 		return nil, err
 	}
-	var open []int
+	var open []workflows.Span
 	var sum outcomes
 	err = s.Update(func(v *record.View) []record.Entry {
 		for i := range items {
 			name := "[" + strconv.Itoa(i) + "]"
-			if result := v.Steps[s.key+name].Result; result == nil {
-				open = append(open, i)
-			} else {
+			switch result := v.Steps[s.key+name].Result; {
+			case result != nil:
 				sum.add("item "+name, result)
+			case len(open) > 0 && open[len(open)-1].To == i:
+				open[len(open)-1].To++
+			default:
+				open = append(open, workflows.Span{From: i, To: i + 1})
 			}
 		}
 		if v.Steps[s.key].Start != nil {

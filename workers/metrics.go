@@ -32,6 +32,8 @@ func (e *Engine) serveMetrics() error {
 	server := &http.Server{Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 5 * time.Minute}
 	go func() { _ = server.Serve(listener) }() // returns when the server closes
 	e.onClose(func() { _ = server.Close() })
-	e.announce(func(info *control.Info) { info.Metrics, info.Ports = address.String(), append(info.Ports, address.Port) })
+	e.announce(func(info *control.Info) {
+		info.Metrics, info.Ports = address.String(), append(info.Ports, address.Port)
+	})
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 
 	"autonomic/activities"
 	"autonomic/activities/record"
-	"autonomic/workers/backend"
 	"autonomic/workflows"
 )
 
@@ -36,7 +35,7 @@ func (e *Engine) execute(ctx context.Context, header *record.Header) error {
 	ctx, cancel := steady(ctx)
 	defer cancel()
 	_, err := e.backend.Client.ExecuteWorkflow(ctx, client.StartWorkflowOptions{
-		ID: header.ID, TaskQueue: e.worker.TaskQueue, WorkflowTaskTimeout: backend.WorkflowTaskTimeout,
+		ID: header.ID, TaskQueue: e.worker.TaskQueue,
 		EnableEagerStart: true, WorkflowExecutionErrorWhenAlreadyStarted: true,
 		StaticSummary: header.Workflow,
 	}, workflows.DAGType, workflows.Input{File: header.File, Workspace: header.Workspace, Recorded: true})

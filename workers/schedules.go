@@ -14,7 +14,6 @@ import (
 
 	"autonomic/activities"
 	"autonomic/activities/pinned"
-	"autonomic/workers/backend"
 	"autonomic/workers/control"
 	"autonomic/workflows"
 )
@@ -86,8 +85,8 @@ func (s *schedules) install(ctx context.Context, workflow pinned.Workflow) error
 	spec := client.ScheduleSpec{CronExpressions: workflow.Schedule.Lines(), TimeZoneName: workflow.Schedule.Timezone}
 	action := &client.ScheduleWorkflowAction{
 		ID: id, Workflow: workflows.DAGType, TaskQueue: s.worker.TaskQueue,
-		WorkflowTaskTimeout: backend.WorkflowTaskTimeout, StaticSummary: workflow.Name,
-		Args: []any{workflows.Input{Schedule: workflow.Name, File: workflow.Source.Path, Workspace: workflow.Workspace}},
+		StaticSummary: workflow.Name,
+		Args:          []any{workflows.Input{Schedule: workflow.Name, File: workflow.Source.Path, Workspace: workflow.Workspace}},
 	}
 	_, err := s.backend.Client.ScheduleClient().Create(ctx, client.ScheduleOptions{
 		ID: id, Spec: spec, Action: action, Overlap: enumspb.SCHEDULE_OVERLAP_POLICY_SKIP,

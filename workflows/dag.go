@@ -8,12 +8,8 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
-const (
-	// callsPerTask keeps one workflow task's markers well under gRPC's 4 MB.
-	callsPerTask = 1000
-	// callsPerExecution keeps a history short enough to replay quickly.
-	callsPerExecution = 3000
-)
+// callsPerExecution keeps a history short enough to replay well within a workflow task's timeout.
+const callsPerExecution = 1000
 
 // DAG runs one workflow file.
 func DAG(ctx workflow.Context, input Input) (*Result, error) {
@@ -81,9 +77,10 @@ type run struct {
 	parallel int
 	// busy counts the steps under way that neither wait nor only hold others.
 	busy int
-	// calls counts this execution's activities; locals, the local ones in flight.
+	// calls counts this execution's activities, but for those that the next would have to repeat to
+	// find where its steps wait. locals counts the local ones in flight.
 	calls, locals int
-	yielding      bool
+	task          task
 	// clock ticks whenever a waiting step may have cause to look again. settled holds the tick
 	// at which each request was closed, and woken that of the last call to wake them all.
 	clock, woken int
@@ -104,7 +101,7 @@ func (r *run) tick() int {
 func (r *run) await(ctx workflow.Context, holds func() bool) { _ = workflow.Await(ctx, holds) }
 
 func (r *run) full(ctx workflow.Context) bool {
-	return r.calls >= callsPerExecution || r.calls > 0 && workflow.GetInfo(ctx).GetContinueAsNewSuggested()
+	return r.calls >= callsPerExecution || r.calls >= callsPerExecution/10 && workflow.GetInfo(ctx).GetContinueAsNewSuggested()
 }
 
 // quiet reports whether continuing as new would lose nothing.

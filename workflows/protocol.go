@@ -24,6 +24,8 @@ const (
 	AttachActivity = "running"
 	DecideActivity = "decide"
 	CancelActivity = "cancel"
+	// CheckpointActivity does nothing. Waiting for it ends a workflow task.
+	CheckpointActivity = "checkpoint"
 )
 
 // Input starts a run.
@@ -91,9 +93,15 @@ type Enter struct {
 	// Prefix and a node's id make its key.
 	Prefix string  `json:"prefix,omitempty"`
 	Nodes  []Child `json:"nodes,omitempty"`
-	Items  []int   `json:"items,omitempty"`
+	Items  []Span  `json:"items,omitempty"`
 	// Parallel bounds the items under way.
 	Parallel int `json:"parallel,omitempty"`
+}
+
+// Span is the items of a fan-out from one position up to, and not with, another.
+type Span struct {
+	From int `json:"from"`
+	To   int `json:"to"`
 }
 
 // Child is one node of a graph.

@@ -8,6 +8,8 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
+const describedWaits = 50
+
 // listen passes signals and cancellation on to the worker, and wakes the steps that they concern.
 func (r *run) listen(ctx, cancellable workflow.Context) {
 	workflow.Go(ctx, func(ctx workflow.Context) {
@@ -57,6 +59,9 @@ func (r *run) wait(ctx workflow.Context, key string, wait *Wait, asked int) {
 
 // describe shows in the Web UI what the run waits for.
 func (r *run) describe(ctx workflow.Context) {
+	if len(r.waits) > describedWaits {
+		return
+	}
 	var lines []string
 	for _, line := range slices.Compact(slices.Sorted(maps.Values(r.waits))) {
 		lines = append(lines, "- "+line)

@@ -14,9 +14,12 @@ const HeartbeatTimeout = 10 * time.Second
 // step takes one step to its end. The caller has counted it as busy.
 func (r *run) step(ctx workflow.Context, key string) *Outcome {
 	request := ""
-	for {
+	for again := false; ; again = true {
 		asked := r.clock
 		outcome := r.advance(ctx, key)
+		if again || outcome.State != "" {
+			r.calls++
+		}
 		if request != "" && (outcome.Wait == nil || outcome.Wait.Request != request) {
 			// A rescan or a timeout closes a request with no signal, and other steps may wait on it.
 			r.settled[request], request = r.tick(), ""
@@ -38,12 +41,8 @@ func (r *run) step(ctx workflow.Context, key string) *Outcome {
 // advance has the worker take a step as far as it can go. A local activity starts it, because
 // that costs no round trip; if it takes long, a heartbeating activity attaches to it.
 func (r *run) advance(ctx workflow.Context, key string) (outcome Outcome) {
-	r.await(ctx, func() bool { return !r.yielding && !r.full(ctx) && r.broken == nil })
-	if r.calls++; r.calls%callsPerTask == 0 {
-		r.yielding = true
-		_ = workflow.Sleep(ctx, time.Millisecond)
-		r.yielding = false
-	}
+	r.await(ctx, func() bool { return !r.task.ending && !r.full(ctx) && r.broken == nil })
+	r.fail(r.task.makeRoom(ctx))
 	step, name := Step{Run: r.id, Key: key}, summary(cmp.Or(key, "the run"))
 	err := r.local(ctx, name, &outcome, StepActivity, step)
 	if err == nil && outcome.Running {
@@ -75,7 +74,13 @@ func summary(text string) string {
 
 // enter runs the steps inside a step, each as soon as those before it have ended and there is room.
 func (r *run) enter(ctx workflow.Context, key string, inside *Enter) {
-	count := len(inside.Nodes) + len(inside.Items)
+	var items []int
+	for _, span := range inside.Items {
+		for i := span.From; i < span.To; i++ {
+			items = append(items, i)
+		}
+	}
+	count := len(inside.Nodes) + len(items)
 	blockers, followers := make([]int, count), make([][]int, count)
 	for i, node := range inside.Nodes {
 		blockers[i] = len(node.After)
@@ -90,8 +95,8 @@ func (r *run) enter(ctx workflow.Context, key string, inside *Enter) {
 		}
 	}
 	keyOf := func(i int) string {
-		if inside.Items != nil {
-			return key + "[" + strconv.Itoa(inside.Items[i]) + "]"
+		if items != nil {
+			return key + "[" + strconv.Itoa(items[i]) + "]"
 		}
 		return inside.Prefix + inside.Nodes[i].ID
 	}

@@ -209,10 +209,6 @@ func TestStartIsEagerAndGetsOurTaskTimeout(t *testing.T) {
 	if err != nil || started.GetEagerWorkflowTask() == nil {
 		t.Fatalf("no first task came with the start: %v, %v", started, err)
 	}
-	first := started.GetEagerWorkflowTask().GetHistory().GetEvents()[0].GetWorkflowExecutionStartedEventAttributes()
-	if got := first.GetWorkflowTaskTimeout().AsDuration(); got != WorkflowTaskTimeout {
-		t.Errorf("workflow task timeout is %v, want %v", got, WorkflowTaskTimeout)
-	}
 }
 
 func TestScheduleRunsAgainAndAgain(t *testing.T) {

@@ -6,16 +6,11 @@ import (
 	dc "go.temporal.io/server/common/dynamicconfig"
 )
 
-// WorkflowTaskTimeout is the embedded server's default, for starts that name none. The temporal command
-// line always names one, by default 10 s.
-const WorkflowTaskTimeout = 2 * time.Second
-
 // tuning fits a server made for large shared clusters to one user on one machine.
 func tuning() dc.StaticClient {
 	const unlimited = 1_000_000
 	return dc.StaticClient{
-		dc.EnableServerVersionCheck.Key():   false,
-		dc.DefaultWorkflowTaskTimeout.Key(): WorkflowTaskTimeout,
+		dc.EnableServerVersionCheck.Key(): false,
 
 		// Latency.
 		dc.EnableEagerWorkflowStart.Key():            true,
