@@ -45,6 +45,8 @@ func (c *checker) launcher(cmd command) (value, bool) {
 				}
 			}
 		}
+	case "vi", "vim", "nvim", "view", "ex", "ed", "gdb", "lldb":
+		c.escapes(cmd)
 	case "hyperfine", "entr", "concurrently", "compgen", "complete":
 		for _, arg := range cmd.args {
 			if strings.Contains(arg.text, " ") {

@@ -55,7 +55,7 @@ func pythonEffect(name string) effect {
 		return evaluates
 	case "timeit.timeit", "timeit.repeat", "timeit.Timer", "cProfile.run", "profile.run":
 		return evaluatesString
-	case "pickle.loads", "pickle.load", "_pickle.loads", "cPickle.loads", "dill.loads", "cloudpickle.loads", "yaml.unsafe_load", "yaml.load", "jsonpickle.decode":
+	case "pickle.loads", "pickle.load", "pickle.Unpickler", "_pickle.loads", "cPickle.loads", "dill.loads", "cloudpickle.loads", "yaml.unsafe_load", "yaml.load", "jsonpickle.decode":
 		return deserializes
 	case "os.system", "os.popen", "subprocess.getoutput", "subprocess.getstatusoutput", "commands.getoutput",
 		"asyncio.create_subprocess_shell", "pexpect.run", "pexpect.spawn", "ctypes.CDLL().system", hole + ".system", hole + ".popen":

@@ -73,6 +73,10 @@ func (c *checker) remove(what string, file value, deep bool) {
 		if isDevice(target) || isVital(target) || isFoundation(target) || (deep || target != named) && isMainFolder(target) {
 			c.report(ruleWipe, "%s destroys %s", what, showPath(named))
 		}
+		// A search that starts there may delete only some files, such as stale locks.
+		if deep && !file.is(recursive) && oneOf(target, ".git .git/objects .git/refs") {
+			c.report(ruleWipe, "%s destroys the history of the workspace's repository", what)
+		}
 	}
 }
 
