@@ -7,6 +7,9 @@ WITH_TOOLS = PATH="$$PATH:$(TOOLS)/services/bin:$(TOOLS)/checks/bin:$(TOOLS)/lla
 ifneq ($(wildcard $(TOOLS)/minilm.gguf),)
 export AUTONOMIC_TEST_EMBEDDING_MODEL ?= $(TOOLS)/minilm.gguf
 endif
+ifneq ($(wildcard $(TOOLS)/chat-models),)
+export AUTONOMIC_TEST_CHAT_MODELS ?= $(TOOLS)/chat-models
+endif
 
 .PHONY: build test bench lint install dist help
 

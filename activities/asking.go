@@ -121,19 +121,20 @@ func (a *asker) withoutKeys(err error) error {
 	return err
 }
 
-// paid returns the reply that a step holds under a name, and else gets, counts and stores one.
-func (a *asker) paid(key, name string, get func() (*model.Reply, error)) (*model.Reply, error) {
+// paid returns the reply that the step holds under a name, and else gets, counts and stores one.
+func (a *asker) paid(name string, get func() (*model.Reply, error)) (*model.Reply, error) {
 	reply := &model.Reply{}
-	if found, err := a.memo(key, name, reply); found || err != nil {
+	if found, err := a.recall(name, reply); found || err != nil {
 		return reply, err
 	}
 	reply, err := get()
 	if err != nil {
 		return nil, err
 	}
-	reply.Text = a.hider.String(reply.Text)
+	masker := a.masker()
+	reply.Text = masker.String(reply.Text)
 	for i := range reply.Calls {
-		reply.Calls[i].Arguments = a.hider.String(reply.Calls[i].Arguments)
+		reply.Calls[i].Arguments = masker.String(reply.Calls[i].Arguments)
 	}
 	return reply, a.insist(func() error {
 		value, err := a.Encode(reply)
@@ -141,7 +142,7 @@ func (a *asker) paid(key, name string, get func() (*model.Reply, error)) (*model
 			return err
 		}
 		usage := record.Usage{Input: reply.Input, Output: reply.Output}
-		return a.Append(record.Entry{Kind: record.Memoised, Key: key, Name: name, Value: value, Usage: usage})
+		return a.Append(record.Entry{Kind: record.Memoised, Key: a.key, Name: name, Value: value, Usage: usage})
 	})
 }
 
@@ -164,7 +165,7 @@ func (a *asker) answer(ctx context.Context, question *model.Question, form model
 	}
 	var correction []model.Message
 	for n := 1; ; n++ {
-		reply, err := a.paid(a.key, fmt.Sprint(series, " ", first+n), func() (*model.Reply, error) {
+		reply, err := a.paid(fmt.Sprint(series, " ", first+n), func() (*model.Reply, error) {
 			return a.call(ctx, func(budget int) (*model.Request, error) { return a.fit(question, form, correction, budget) })
 		})
 		if err != nil {
@@ -193,10 +194,14 @@ func (a *asker) answer(ctx context.Context, question *model.Question, form model
 
 func (a *asker) fit(question *model.Question, form model.Form, correction []model.Message, budget int) (*model.Request, error) {
 	messages, cuts, err := question.Fit(budget - (&model.Request{Messages: correction}).Tokens())
-	if err == nil && len(cuts) > 0 {
-		err = a.note("to fit the prompt in %d tokens, the engine %s", budget, strings.Join(cuts, "; "))
+	return &model.Request{Messages: slices.Concat(messages, correction), Schema: form.Schema}, cmp.Or(err, a.noteCuts(budget, cuts))
+}
+
+func (s *step) noteCuts(budget int, cuts []string) error {
+	if len(cuts) == 0 {
+		return nil
 	}
-	return &model.Request{Messages: slices.Concat(messages, correction), Schema: form.Schema}, err
+	return s.note("to fit the prompt in %d tokens, the engine %s", budget, strings.Join(cuts, "; "))
 }
 
 func read(reply *model.Reply, form model.Form) (string, error) {

@@ -72,13 +72,22 @@ var errCut = errors.New("the output was cut")
 // inspect runs a script of the engine's own over the workspace, read-only. It runs in the sandbox
 // because git obeys what a repository holds.
 func (s *step) inspect(ctx context.Context, script string, limit int64, env ...string) (string, error) {
+	text, err := s.inspectWithStore(ctx, "", script, limit, env...)
+	return strings.TrimSpace(text), err
+}
+
+// inspectWithStore gives the script a folder that lasts, as $STORE.
+func (s *step) inspectWithStore(ctx context.Context, store, script string, limit int64, env ...string) (string, error) {
 	p, _ := s.plan()
 	policy := sandbox.Policy{
-		Level: sandbox.Seccomp, Workspace: s.frame.dir, ReadOnlyWorkspace: true,
+		Level: sandbox.Seccomp, Workspace: s.frame.dir, ReadOnlyWorkspace: true, Home: store,
 		Programs: []string{"git"}, CallerEnv: p.Env, Limits: sandbox.Limits{OutputBytes: limit},
 	}
 	if p.DefaultSandbox == string(sandbox.None) && s.Sandbox.Check(policy) != nil {
 		policy.Level, policy.ReadOnlyWorkspace = sandbox.None, false // the user chose this for a machine with no sandbox
+		env = append(env, "STORE="+store)
+	} else {
+		env = append(env, "STORE="+sandbox.HomeDir)
 	}
 	var stdout, stderr bytes.Buffer
 	result, err := s.Sandbox.Run(ctx, policy, sandbox.Command{Argv: bashArgv(script), Env: env, Stdout: &stdout, Stderr: &stderr})
@@ -88,5 +97,5 @@ func (s *step) inspect(ctx context.Context, script string, limit int64, env ...s
 	case err == nil && result.ExitCode != 0:
 		err = fmt.Errorf("exit status %d: %s", result.ExitCode, clip(strings.TrimSpace(result.Violation+stderr.String()), 500))
 	}
-	return strings.TrimSpace(stdout.String()), err
+	return stdout.String(), err
 }

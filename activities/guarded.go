@@ -24,6 +24,8 @@ type action struct {
 	plan graph.Plan
 	// generated marks a model's command. The workspace is scanned after it.
 	generated bool
+	// timeout, if set, takes the place of generatedTimeout.
+	timeout time.Duration
 	// ask, if set, says why a person must approve it where no approval node does.
 	ask string
 	// vet, if set, is a last guard. It runs before the approval is checked, and may pause the step.
@@ -106,7 +108,7 @@ func (s *step) withTimeouts(ctx context.Context, a *action) (context.Context, co
 	deadline, cause := s.deadline()
 	timeout := s.node.Timeout
 	if timeout == 0 && a.generated {
-		timeout = generatedTimeout
+		timeout = cmp.Or(a.timeout, generatedTimeout)
 	}
 	if own := time.Now().Add(timeout); timeout > 0 && (cause == nil || own.Before(deadline)) {
 		deadline, cause = own, timedOut(timeout)

@@ -70,7 +70,7 @@ func (s *session) pinExceptions() error {
 // rewind collects what must run again.
 type rewind struct {
 	record.Reset
-	// restarts holds the loops that gave up, which start over.
+	// restarts holds the loops that gave up and the agents, whose count starts over.
 	restarts map[string]passes
 }
 
@@ -147,14 +147,20 @@ func (r *rewind) inside(s *step) {
 	case s.node.Loop != nil:
 		p, _ := s.passes()
 		if pass, _ := s.passFrame(p.Current); !r.graph(s.session, pass) && pass.pass >= s.node.Loop.Max {
-			if r.restarts == nil {
-				r.restarts = map[string]passes{}
-			}
-			r.restarts[s.key] = passes{p.Current + 1, p.Current + 1}
+			r.restart(s.key, passes{p.Current + 1, p.Current + 1})
 		}
+	case s.node.Agent != nil:
+		r.agent(s)
 	case s.node.Child != nil:
 		if f, err := s.childFrame(); err == nil {
 			r.graph(s.session, f)
 		}
 	}
+}
+
+func (r *rewind) restart(key string, from passes) {
+	if r.restarts == nil {
+		r.restarts = map[string]passes{}
+	}
+	r.restarts[key] = from
 }

@@ -35,7 +35,7 @@ type probe struct {
 	Fix      string `json:"fix,omitempty"`
 }
 
-var probers = []func(context.Context, *config.Config) []probe{programProbes, sandboxProbes, vmProbes, scanProbes, memoryProbes, channelProbes}
+var probers = []func(context.Context, *config.Config) []probe{programProbes, sandboxProbes, vmProbes, scanProbes, modelProbes, memoryProbes, channelProbes}
 
 func runDoctor(cmd *cobra.Command, _ []string) error {
 	var probes []probe

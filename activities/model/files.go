@@ -1,6 +1,7 @@
 package model
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"fmt"
@@ -26,8 +27,6 @@ const (
 	// secretSlack is read beyond what can be shown, so that a secret which straddles the cut is seen whole.
 	secretSlack = 64 << 10
 )
-
-var errBinary = errors.New("it is not text")
 
 // Workspace reads files for a model, and none from outside, whatever their links say.
 type Workspace struct {
@@ -104,15 +103,17 @@ func (w *Workspace) text(name string, limit int) (string, error) {
 		return "", err
 	}
 	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(limit)))
-	if slices.Contains(content, 0) {
-		return "", fmt.Errorf("%q: %w", name, errBinary)
+	reader := bufio.NewReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
+	if start, _ := reader.Peek(reader.Size()); slices.Contains(start, 0) {
+		return "", fmt.Errorf("%q is not text", name)
 	}
+	content, err := io.ReadAll(io.LimitReader(reader, int64(limit)))
 	return string(content), err
 }
 
 // Match lists the files that a path, folder or glob stands for, the shallowest first.
 func (w *Workspace) Match(pattern string) (names []string, err error) {
+	given := pattern
 	if pattern, err = w.relative(pattern); err != nil {
 		return nil, err
 	}
@@ -128,6 +129,9 @@ func (w *Workspace) Match(pattern string) (names []string, err error) {
 		return w.walk(pattern, pattern)
 	}
 	start := path.Dir(pattern[:strings.IndexAny(pattern, "*?[")] + "x")
+	if strings.Contains(given, "/") {
+		pattern = "./" + pattern // so that ./*.go stays at the top
+	}
 	return w.walk(start, pattern)
 }
 

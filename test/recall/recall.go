@@ -5,17 +5,13 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"time"
 
 	"autonomic/memory"
+	"autonomic/test/llama"
 )
 
 // ModelVariable names the GGUF file that test/embedmodel/convert.py wrote.
@@ -30,28 +26,7 @@ func Serve() (url string, stop func(), err error) {
 	if _, err := exec.LookPath("llama-server"); err != nil || model == "" {
 		return "", nil, ErrNoModel
 	}
-	free, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", nil, err
-	}
-	port := strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
-	_ = free.Close()
-	// One thread: several spin against each other on a busy machine.
-	server := exec.Command("llama-server", "--model", model, "--embeddings", "--host", "127.0.0.1", "--port", port, "--threads", "1")
-	if err := server.Start(); err != nil {
-		return "", nil, err
-	}
-	stop = func() { _, _ = server.Process.Kill(), server.Wait() }
-	url = "http://127.0.0.1:" + port + "/v1"
-	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		if response, err := http.Get(url + "/health"); err == nil {
-			if _ = response.Body.Close(); response.StatusCode == http.StatusOK {
-				return url, stop, nil
-			}
-		}
-	}
-	stop()
-	return "", nil, fmt.Errorf("llama-server did not load %s", model)
+	return llama.Serve(model, "--embeddings")
 }
 
 // Question is a line of queries.jsonl.
