@@ -74,7 +74,7 @@ func (a *asker) goal(ctx context.Context) (*model.Question, error) {
 	} else if len(a.node.Protect) > 0 {
 		instruction += "\nThese paths may not change: " + strings.Join(a.node.Protect, ", ")
 	}
-	text, err := parts(a.node.Agent.Goal, a.scope())
+	text, err := questionParts(a.node.Agent.Goal, a.scope())
 	return &model.Question{System: []model.Part{{Text: instruction}}, Text: slices.Concat(facts, text), Hide: a.hider.String}, err
 }
 

@@ -171,12 +171,12 @@ func (a *asker) answer(ctx context.Context, question *model.Question, form model
 		if err != nil {
 			return "", err
 		}
-		answer, flaw := read(reply, form)
+		answer, flaw := usable(reply, form)
 		if flaw == nil {
 			return answer, nil
 		} else if n == attempts {
 			// A retry must get new replies, since these were the trouble.
-			return "", cmp.Or(a.remember(series, first+n), fmt.Errorf("the model gave no usable answer in %s; the last: %w", count(n, "attempt"), flaw))
+			return "", cmp.Or(a.remember(series, first+n), fmt.Errorf("the model gave no usable answer in %s; the last: %w", counted(n, "attempt"), flaw))
 		}
 		if err := a.note("answer %d of %d was not usable: %s", n, attempts, clip(flaw.Error(), 500)); err != nil {
 			return "", err
@@ -204,7 +204,7 @@ func (s *step) noteCuts(budget int, cuts []string) error {
 	return s.note("to fit the prompt in %d tokens, the engine %s", budget, strings.Join(cuts, "; "))
 }
 
-func read(reply *model.Reply, form model.Form) (string, error) {
+func usable(reply *model.Reply, form model.Form) (string, error) {
 	switch {
 	case reply.Cut:
 		return "", fmt.Errorf("it was cut off after %d tokens, by `max_tokens` or the end of the context, so it must be shorter", reply.Output)
@@ -214,15 +214,15 @@ func read(reply *model.Reply, form model.Form) (string, error) {
 	return form.Read(reply.Text)
 }
 
-func count(n int, noun string) string {
+func counted(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
 }
 
-// parts renders a template for a question.
-func parts(template *graph.Template, scope graph.Scope) ([]model.Part, error) {
+// questionParts renders a template for a question.
+func questionParts(template *graph.Template, scope graph.Scope) ([]model.Part, error) {
 	rendered, err := template.Parts(scope)
 	if err != nil {
 		return nil, endAs(record.Failed, "%v", err)

@@ -32,7 +32,7 @@ func (s *step) agentAction() (*action, error) {
 	if err != nil {
 		return nil, err
 	}
-	text := "let a model read, edit and run commands for up to " + count(s.maxTurns(), "turn") + detail("goal", goal) + settings.text
+	text := "let a model read, edit and run commands for up to " + counted(s.maxTurns(), "turn") + detail("goal", goal) + settings.text
 	return &action{text: text, plan: s.node.Plan}, nil
 }
 
@@ -98,7 +98,7 @@ func (s *step) takeTurns(ctx context.Context) (result *record.Result, summary st
 
 func (s *step) mayTakeTurn(p passes) error {
 	if p.Current-p.First >= s.maxTurns() {
-		return fmt.Errorf("gave up: it had not finished after %s, its max_turns", count(s.maxTurns(), "turn"))
+		return fmt.Errorf("gave up: it had not finished after %s, its max_turns", counted(s.maxTurns(), "turn"))
 	}
 	left, err := s.tokensLeft(p)
 	if err == nil && left <= 0 {

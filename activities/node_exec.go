@@ -42,7 +42,7 @@ func (s *step) execAction(ctx context.Context) (*action, error) {
 		if !rejected || spec.OnReject == nil {
 			return nil, err
 		} else if latest.Times >= spec.OnReject.Max {
-			return nil, endAs(record.Failed, "after %s, %v", count(latest.Times, "regeneration"), err)
+			return nil, endAs(record.Failed, "after %s, %v", counted(latest.Times, "regeneration"), err)
 		}
 		if latest, err = s.regenerate(ctx, latest, refused); err != nil {
 			return nil, err
@@ -55,7 +55,7 @@ func (s *step) execAction(ctx context.Context) (*action, error) {
 func (s *step) regenerate(ctx context.Context, last regenerated, refused *rejection) (next regenerated, err error) {
 	spec, scope := s.node.Exec, s.scope()
 	scope.Rejection = refused.Rule + ": " + refused.Message
-	request, err := parts(spec.OnReject.Prompt, scope)
+	request, err := questionParts(spec.OnReject.Prompt, scope)
 	if err != nil {
 		return next, err
 	}
@@ -85,7 +85,7 @@ func (s *step) originalTask() []model.Part {
 	for _, id := range s.node.Exec.Code.Nodes() {
 		for in := s.frame; in != nil; in = in.outer {
 			if source := in.step(s.session, id); source.node != nil && source.node.Prompt != nil && !source.isFan() {
-				task, _ := parts(source.node.Prompt.Text, source.scope()) // it has been rendered once already
+				task, _ := questionParts(source.node.Prompt.Text, source.scope()) // it has been rendered once already
 				return slices.Concat([]model.Part{{Text: "The task was:\n"}}, task, []model.Part{{Text: "\n\n"}})
 			}
 		}

@@ -77,13 +77,13 @@ func (a *asker) prompt(ctx context.Context, files, images []string) (any, error)
 func (s *step) question(ctx context.Context, workspace *model.Workspace, files, images []string) (q *model.Question, err error) {
 	spec := s.node.Prompt
 	q = &model.Question{}
-	if q.System, err = parts(spec.System, s.scope()); err != nil {
+	if q.System, err = questionParts(spec.System, s.scope()); err != nil {
 		return nil, err
 	}
 	if q.Text, err = s.recalled(ctx, spec.Context); err != nil {
 		return nil, err
 	}
-	text, err := parts(spec.Text, s.scope())
+	text, err := questionParts(spec.Text, s.scope())
 	if err != nil {
 		return nil, err
 	}
