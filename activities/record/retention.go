@@ -14,15 +14,22 @@ const prunedFile = "pruned"
 // Prune removes the output, checkouts and homes of runs that ended before the cutoff, and returns
 // how many runs that was. Their journals stay, for audit. A run that has not ended is never touched.
 func (h Home) Prune(cutoff time.Time) (pruned int, err error) {
-	var problems []error
-	err = h.Runs(func(v *View) bool {
-		if v.Result != nil && v.Ended.Before(cutoff) && !v.Pruned() {
-			pruned++
-			problems = append(problems, h.prune(v))
+	folders, err := os.ReadDir(h.path("runs"))
+	problems := []error{err}
+	for _, folder := range folders {
+		v := newView(h.path("runs", folder.Name()))
+		// Journals stay for ever, so only those that may be due are read.
+		if info, err := os.Stat(filepath.Join(v.Dir, journalFile)); err != nil || !info.ModTime().Before(cutoff) || v.Pruned() {
+			continue
 		}
-		return true
-	})
-	return pruned, errors.Join(append(problems, err)...)
+		if err = v.Refresh(nil); err == nil && v.Result != nil && v.Ended.Before(cutoff) {
+			if err = h.prune(v); err == nil {
+				pruned++
+			}
+		}
+		problems = append(problems, err)
+	}
+	return pruned, errors.Join(problems...)
 }
 
 // Pruned reports whether retention has removed the run's output.
