@@ -83,7 +83,7 @@ func (s *step) act(ctx context.Context, a *action) (*record.Result, error) {
 	}
 	err = s.Append(record.Entry{Kind: record.NodeStarted, Key: s.key, Start: &record.Start{
 		Action: s.masker().String(a.text), Sandbox: a.plan.Sandbox, Network: s.node.Network, Secrets: s.node.Secrets,
-		Effect: a.plan.Effect, Generated: a.generated && s.Config.Immune.OSVScanEnabled, Approvals: approvals,
+		Effect: a.plan.Effect, Rescan: s.rescanAfter(a), Approvals: approvals,
 	}})
 	if err != nil {
 		return nil, err

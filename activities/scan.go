@@ -1,13 +1,10 @@
 package activities
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"os"
-	"path/filepath"
 	"slices"
-	"time"
 
 	"autonomic/activities/immune"
 	"autonomic/activities/record"
@@ -17,11 +14,6 @@ import (
 const (
 	exceptionsMemo = "exceptions"
 	baselineMemo   = "baseline"
-	manifestsMemo  = "manifests"
-	rescanAsked    = "rescan"
-
-	// A held run scans again by itself, less often the longer it has waited.
-	firstRescan, slowestRescan = 2 * time.Second, 10 * time.Minute
 )
 
 func (s *step) scanAtStart(ctx context.Context) (*record.Result, error) {
@@ -59,7 +51,7 @@ func (s *step) awaitClearance(ctx context.Context, a *action) error {
 				hold = v.Requests[id]
 			}
 		}
-		unscanned, halted = len(v.Unscanned) > 0, v.Halted
+		unscanned, halted = slices.Contains(slices.Collect(maps.Values(v.Unscanned)), s.frame.dir), v.Halted
 	})
 	own := s.request(record.Hold)
 	switch {
@@ -68,6 +60,7 @@ func (s *step) awaitClearance(ctx context.Context, a *action) error {
 	case halted && own == nil:
 	case hold != nil && (own == nil || own.Closed != nil):
 		return s.await(hold, 0)
+	case own != nil && s.held().Patch: // the action's own vet scans again, with the patch
 	case (unscanned || own != nil) && (a.plan.Sandbox != "" || a.plan.Effect):
 		_, err := s.clear(ctx, s.frame.dir, nil)
 		return err
@@ -77,11 +70,7 @@ func (s *step) awaitClearance(ctx context.Context, a *action) error {
 
 // scanAfter scans after a generated command, and after any that may have resolved a manifest's ranges.
 func (s *step) scanAfter(ctx context.Context, a *action, result *record.Result) error {
-	var due bool
-	s.Look(func(v *record.View) {
-		due = v.Steps[s.key].Acted != nil || !v.Halted && (a.generated || v.Unresolved && a.plan.Sandbox != "")
-	})
-	if !due || !s.Config.Immune.OSVScanEnabled {
+	if !s.Config.Immune.OSVScanEnabled || !s.scanIsDue(ctx, a) {
 		return nil
 	}
 	if s.state().Acted == nil {
@@ -93,6 +82,34 @@ func (s *step) scanAfter(ctx context.Context, a *action, result *record.Result) 
 	}
 	_, err := s.clear(ctx, s.frame.dir, nil)
 	return err
+}
+
+func (s *step) scanIsDue(ctx context.Context, a *action) bool {
+	var halted bool
+	var scanned string
+	s.Look(func(v *record.View) { halted, scanned = v.Halted, v.Unresolved[s.frame.dir] })
+	switch {
+	case s.state().Acted != nil:
+		return true
+	case halted:
+		return false
+	case a.generated || scanned == "" || a.plan.Sandbox == "":
+		return a.generated
+	}
+	overlay, err := s.withExceptions(nil)
+	if err != nil {
+		return true
+	}
+	now, err := s.gate.Fingerprint(ctx, s.frame.dir, overlay)
+	return err != nil || now != scanned
+}
+
+// rescanAfter names the workspace that must be scanned after an action, if one must.
+func (s *step) rescanAfter(a *action) string {
+	if a.generated && s.Config.Immune.OSVScanEnabled {
+		return s.frame.dir
+	}
+	return ""
 }
 
 // clear is scan, unless the automatic scans are off.
@@ -112,19 +129,29 @@ func (s *step) scan(ctx context.Context, dir string, overlay map[string][]byte) 
 		}
 		hold = nil
 	}
-	report, err := s.report(ctx, dir, overlay)
-	if err != nil && hold != nil {
-		return nil, s.stayHeld(hold) // somebody is in the middle of mending it
-	} else if err != nil {
-		return nil, fault(err)
-	}
-	scan, blocking, err := s.weigh(report)
+	pinned, err := s.withExceptions(overlay)
 	if err != nil {
 		return nil, err
 	}
+	report, err := s.gate.Scan(ctx, dir, pinned)
+	switch {
+	case ctx.Err() != nil:
+		return nil, context.Cause(ctx)
+	case err != nil && hold != nil: // somebody is in the middle of mending it
+		return nil, cmp.Or(s.note("still held, as the rescan failed: %v", err), s.stayHeld(hold))
+	case err != nil:
+		return nil, fault(err)
+	}
+	scan := &record.Scan{
+		Workspace: dir, Patch: overlay != nil,
+		Packages: len(report.Packages), Fingerprint: report.Fingerprint, Unresolved: report.Unresolved(),
+	}
+	blocking := s.weigh(report, scan)
 	if hold != nil {
-		if slices.Equal(hold.Findings, scan.Blocking) || s.beingMended(dir) {
+		if slices.Equal(hold.Findings, scan.Blocking) {
 			return nil, s.stayHeld(hold)
+		} else if gone := s.beingMended(dir); gone != "" {
+			return nil, cmp.Or(s.note("still held, as %s is gone; if it is gone for good, `autonomic retry %s` rescans without it", gone, s.id), s.stayHeld(hold))
 		}
 		reason := "a rescan passed"
 		if len(blocking) > 0 {
@@ -136,13 +163,18 @@ func (s *step) scan(ctx context.Context, dir string, overlay map[string][]byte) 
 			return nil, &pause{} // a person was quicker
 		}
 	}
-	if err := s.Append(record.Entry{Kind: record.Scanned, Key: s.key, Scan: scan}); err != nil || len(blocking) == 0 {
+	entries := []record.Entry{{Kind: record.Scanned, Key: s.key, Scan: scan}}
+	if s.takesBaseline() {
+		entries = append(entries, record.Entry{Kind: record.Memoised, Key: s.key, Name: baselineMemo})
+	}
+	if err := s.Append(entries...); err != nil || len(blocking) == 0 {
 		return report, err
 	}
-	return nil, s.hold(dir, scan, blocking)
+	return nil, s.hold(scan, blocking)
 }
 
-func (s *step) report(ctx context.Context, dir string, overlay map[string][]byte) (*immune.Report, error) {
+// withExceptions adds the exceptions as a person last gave them, whatever the workspace now holds.
+func (s *step) withExceptions(overlay map[string][]byte) (map[string][]byte, error) {
 	p, _ := s.plan()
 	exceptions := slices.Clone(p.Exceptions)
 	if _, err := s.memo("", exceptionsMemo, &exceptions); err != nil {
@@ -151,71 +183,32 @@ func (s *step) report(ctx context.Context, dir string, overlay map[string][]byte
 	pinned := map[string][]byte{}
 	maps.Copy(pinned, overlay)
 	pinned[immune.ExceptionsFile] = exceptions
-	return s.gate.Scan(ctx, dir, pinned)
+	return pinned, nil
+}
+
+// takesBaseline holds for the first scan of a run with `scan: new`.
+func (s *step) takesBaseline() (first bool) {
+	s.Look(func(v *record.View) {
+		_, taken := v.Memo(s.key, baselineMemo)
+		first = !taken && s.key == record.ScanKey && s.frame.workflow.Scan == graph.ScanNew
+	})
+	return first
 }
 
 // weigh finds what blocks this run: all that blocks a scan, less overrides and the baseline.
-func (s *step) weigh(report *immune.Report) (scan *record.Scan, blocking []immune.Finding, err error) {
-	scan = &record.Scan{Packages: len(report.Packages), Unresolved: report.Unresolved()}
-	first := false
-	if s.key == record.ScanKey && s.frame.workflow.Scan == graph.ScanNew {
-		taken, err := s.recall(baselineMemo, new(bool))
-		if err != nil {
-			return nil, nil, err
-		}
-		first = !taken
-	}
+func (s *step) weigh(report *immune.Report, scan *record.Scan) (blocking []immune.Finding) {
+	first := s.takesBaseline()
 	s.Look(func(v *record.View) {
 		for _, finding := range report.Blocking() {
-			if _, accepted := v.Accepted[finding.Key()]; accepted {
-				continue
-			} else if first && !finding.Malware {
+			switch _, accepted := v.Accepted[finding.Key()]; {
+			case accepted:
+			case first && !finding.Malware:
 				scan.Baseline = append(scan.Baseline, finding.Key())
-				continue
+			default:
+				blocking, scan.Blocking = append(blocking, finding), append(scan.Blocking, finding.Key())
 			}
-			blocking, scan.Blocking = append(blocking, finding), append(scan.Blocking, finding.Key())
 		}
 	})
 	scan.Blocking = distinct(scan.Blocking)
-	if first {
-		err = s.Append(record.Entry{Kind: record.Scanned, Key: s.key, Scan: scan},
-			record.Entry{Kind: record.Memoised, Key: s.key, Name: baselineMemo})
-		scan = &record.Scan{Packages: scan.Packages, Blocking: scan.Blocking, Unresolved: scan.Unresolved}
-	}
-	return scan, blocking, err
-}
-
-func (s *step) hold(dir string, scan *record.Scan, blocking []immune.Finding) error {
-	var manifests []string
-	for _, finding := range blocking {
-		if _, err := os.Lstat(filepath.Join(dir, finding.Manifest)); err == nil {
-			manifests = append(manifests, finding.Manifest)
-		}
-	}
-	if err := s.remember(manifestsMemo, distinct(manifests)); err != nil {
-		return err
-	}
-	request := s.newRequest(record.Hold, immune.Describe(blocking))
-	request.Findings = scan.Blocking
-	request.Message = fmt.Sprintf("Mend the dependencies in %s, and the run goes on once a rescan passes; "+
-		"`autonomic retry %s` rescans now. Approving overrides exactly these findings, for this run.", dir, s.id)
-	s.derived.Delete(rescanAsked)
-	return s.ask(request, firstRescan)
-}
-
-func (s *step) stayHeld(hold *record.Request) error {
-	return s.await(hold, min(max(time.Since(hold.Opened)/4, firstRescan), slowestRescan))
-}
-
-// beingMended keeps a rescan that nobody asked for from passing just because a lockfile is being made anew.
-func (s *step) beingMended(dir string) bool {
-	if _, asked := s.derived.Load(rescanAsked); asked {
-		return false
-	}
-	var manifests []string
-	_, _ = s.recall(manifestsMemo, &manifests)
-	return slices.ContainsFunc(manifests, func(manifest string) bool {
-		_, err := os.Lstat(filepath.Join(dir, manifest))
-		return err != nil
-	})
+	return blocking
 }

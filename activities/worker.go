@@ -118,26 +118,3 @@ func (w *Worker) beginEffect() (end func(), err error) {
 		w.effects--
 	}, nil
 }
-
-// downloads remembers the advisory download under way, for those who follow a run.
-type downloads struct {
-	mu     sync.Mutex
-	latest immune.Progress
-	at     time.Time
-}
-
-func (d *downloads) report(progress immune.Progress) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.latest, d.at = progress, time.Now()
-}
-
-// Download returns the progress of the advisory download under way, or nil.
-func (w *Worker) Download() *immune.Progress {
-	w.downloads.mu.Lock()
-	defer w.downloads.mu.Unlock()
-	if time.Since(w.downloads.at) > time.Second {
-		return nil
-	}
-	return new(w.downloads.latest)
-}

@@ -50,7 +50,7 @@ func (e *engine) follow(cmd *cobra.Command, id string, seq int, quiet bool) (*re
 		keyboard.attend(ctx, view)
 		screen.draw(view)
 		news, waitErr := e.awaitNews(ctx, view)
-		screen.download = news.Download
+		screen.showDownload(news.Download)
 		if ctx.Err() != nil {
 			return view, ctx.Err()
 		}

@@ -146,21 +146,38 @@ func printDatabases(cmd *cobra.Command, cache *osv.Cache) error {
 
 // downloadBar draws a bar on a terminal, and elsewhere prints one line as each download begins.
 func downloadBar(out io.Writer) func(osv.Progress) {
-	const width = 30
 	underWay, live := false, isTerminal(out)
 	return func(p osv.Progress) {
 		switch {
 		case live && p.Finished:
 			fmt.Fprint(out, "\r\x1b[K")
 		case live:
-			filled := int(min(width*p.Done/max(p.Total, 1), width))
-			if p.Total <= 0 {
-				filled = 0
-			}
-			fmt.Fprintf(out, "\rFetching %s advisories [%-*s] %.1f MB", p.Ecosystem, width, strings.Repeat("=", filled), float64(p.Done)/1e6)
+			fmt.Fprintf(out, "\r%s\x1b[K", downloadLine(p))
 		case !underWay:
-			fmt.Fprintf(out, "Fetching %s advisories\n", p.Ecosystem)
+			fmt.Fprintf(out, fetching+"\n", p.Ecosystem)
 		}
 		underWay = !p.Finished
 	}
+}
+
+// showDownload does for a run what downloadBar does for a scan.
+func (p *progress) showDownload(now *osv.Progress) {
+	if now != nil && !p.live && (p.download == nil || p.download.Ecosystem != now.Ecosystem) {
+		p.print("", fetching, now.Ecosystem)
+	}
+	p.download = now
+}
+
+const fetching = "Fetching %s advisories"
+
+func downloadLine(p osv.Progress) string {
+	const width = 30
+	if p.Indexing {
+		return fmt.Sprintf("Indexing %s advisories", p.Ecosystem)
+	}
+	filled := 0
+	if p.Total > 0 {
+		filled = int(min(width*p.Done/p.Total, width))
+	}
+	return fmt.Sprintf(fetching+" [%-*s] %.1f MB", p.Ecosystem, width, strings.Repeat("=", filled), float64(p.Done)/1e6)
 }

@@ -94,7 +94,7 @@ func (p *progress) draw(view *record.View) {
 	}
 	var lines []string
 	if d := p.download; d != nil {
-		lines = append(lines, fmt.Sprintf("fetching advisories for %s: %d of %d MB", d.Ecosystem, d.Done>>20, d.Total>>20))
+		lines = append(lines, downloadLine(*d))
 	}
 	for _, key := range slices.Sorted(maps.Keys(p.running)) {
 		if node := view.Steps[key]; node.State == record.Running {

@@ -7,6 +7,7 @@
 package immune
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -50,18 +51,21 @@ type Gate struct {
 
 	mutex sync.Mutex
 	// recent holds what is remembered of each workspace, the latest last.
-	recent []*memo
+	recent []memo
 }
 
 // remembered is how many workspaces the gate keeps a memo of.
 const remembered = 16
 
-// memo is what one scan leaves for the next. It is never changed once stored.
+// memo is what one scan leaves for the next. What it points to is never changed.
 type memo struct {
-	root      string
-	tree      treeMemo
-	inventory *manifest.Inventory
-	// report holds the findings before any exception is applied.
+	root        string
+	tree        treeMemo
+	excused     exceptions
+	skipped     []Unchecked
+	inventory   *manifest.Inventory
+	fingerprint string
+	// report holds the findings before any exception is applied, or is nil until they are looked up.
 	report *Report
 }
 
@@ -80,36 +84,49 @@ func New(options Options) *Gate {
 // file, so a patch is scanned before it lands. To pin the exceptions, set overlay[ExceptionsFile]
 // to what ReadExceptions returned when the run began, even if that is nil.
 func (g *Gate) Scan(ctx context.Context, workspace string, overlay map[string][]byte) (*Report, error) {
-	t, err := openTree(workspace, overlay)
+	found, err := g.survey(ctx, workspace, overlay)
 	if err != nil {
 		return nil, err
 	}
-	defer t.close()
-	excused, err := t.exceptions(ExceptionsFile)
-	if err != nil {
-		return nil, err
-	}
-	last := g.recall(t.path)
-	t.before = last.tree
-	paths, skipped, err := t.discover(ctx, excused)
-	if err != nil {
-		return nil, err
-	}
-	next := &memo{root: t.path, inventory: last.inventory, report: last.report}
-	if last.report == nil || !t.unchanged(paths) {
-		if next.inventory, err = manifest.Read(ctx, paths, t.read); err != nil {
-			return nil, fmt.Errorf("%w; mend or regenerate the file, or excuse its path in %s", err, ExceptionsFile)
-		}
-		next.report = nil
-	}
-	if next.report == nil || !g.current(next.report) {
-		if next.report, err = g.match(ctx, next.inventory); err != nil {
+	if found.report == nil || !g.current(found.report) {
+		if found.report, err = g.match(ctx, found.inventory); err != nil {
 			return nil, err
 		}
+		g.remember(found)
 	}
-	next.tree = t.memo
-	g.remember(next)
-	return next.report.finish(t.fingerprint(), skipped, excused), nil
+	return found.report.finish(found.fingerprint, found.skipped, found.excused), nil
+}
+
+// Fingerprint returns what Scan would give as Report.Fingerprint. It needs no database.
+func (g *Gate) Fingerprint(ctx context.Context, workspace string, overlay map[string][]byte) (string, error) {
+	found, err := g.survey(ctx, workspace, overlay)
+	return found.fingerprint, err
+}
+
+// survey finds and reads a workspace's manifests, unless they are the ones that it read last.
+func (g *Gate) survey(ctx context.Context, workspace string, overlay map[string][]byte) (found memo, err error) {
+	t, err := openTree(workspace, overlay)
+	if err != nil {
+		return found, err
+	}
+	defer t.close()
+	found = g.recall(t.path)
+	t.before = found.tree
+	if found.excused, err = t.exceptions(ExceptionsFile); err != nil {
+		return found, err
+	}
+	if t.memo.manifests, found.skipped, err = t.discover(ctx, found.excused); err != nil {
+		return found, err
+	}
+	if found.inventory == nil || !t.unchanged() {
+		if found.inventory, err = manifest.Read(ctx, t.memo.manifests, t.read); err != nil {
+			return found, fmt.Errorf("%w; mend or regenerate the file, or excuse its path in %s", err, ExceptionsFile)
+		}
+		found.report, found.fingerprint = nil, t.fingerprint()
+	}
+	found.tree = t.memo
+	g.remember(found)
+	return found, nil
 }
 
 // ScanFile checks one manifest together with its lockfile. It reads nothing outside the project:
@@ -132,10 +149,17 @@ func (g *Gate) ScanFile(ctx context.Context, file string) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	// Only a workspace's own exceptions count, since generated code can write a file of that name further down.
 	var excused exceptions
-	for folder := relative; excused == nil && folder != "."; {
-		folder = filepath.Dir(folder)
-		if excused, err = t.exceptions(filepath.Join(folder, ExceptionsFile)); err != nil {
+	if current := currentFolder(file); current != "" {
+		if folder, err := filepath.Rel(root, current); err == nil && filepath.IsLocal(folder) {
+			if excused, err = t.exceptions(filepath.Join(folder, ExceptionsFile)); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if excused == nil {
+		if excused, err = t.exceptions(ExceptionsFile); err != nil {
 			return nil, err
 		}
 	}
@@ -156,12 +180,16 @@ func projectRoot(file string) string {
 			return folder
 		}
 	}
-	if current, err := os.Getwd(); err == nil {
-		if relative, err := filepath.Rel(current, file); err == nil && filepath.IsLocal(relative) {
-			return current
-		}
+	return cmp.Or(currentFolder(file), filepath.Dir(file))
+}
+
+// currentFolder is empty unless the file is in it.
+func currentFolder(file string) string {
+	current, _ := os.Getwd()
+	if relative, err := filepath.Rel(current, file); err != nil || !filepath.IsLocal(relative) {
+		return ""
 	}
-	return filepath.Dir(file)
+	return current
 }
 
 // ReadExceptions returns a workspace's exceptions file, or nil if it has none.
@@ -193,18 +221,18 @@ func (g *Gate) current(report *Report) bool {
 	})
 }
 
-func (g *Gate) recall(root string) *memo {
+func (g *Gate) recall(root string) memo {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	if i := slices.IndexFunc(g.recent, func(m *memo) bool { return m.root == root }); i >= 0 {
+	if i := slices.IndexFunc(g.recent, func(m memo) bool { return m.root == root }); i >= 0 {
 		return g.recent[i]
 	}
-	return &memo{}
+	return memo{root: root}
 }
 
-func (g *Gate) remember(latest *memo) {
+func (g *Gate) remember(latest memo) {
 	g.mutex.Lock()
 	defer g.mutex.Unlock()
-	g.recent = append(slices.DeleteFunc(g.recent, func(m *memo) bool { return m.root == latest.root }), latest)
+	g.recent = append(slices.DeleteFunc(g.recent, func(m memo) bool { return m.root == latest.root }), latest)
 	g.recent = slices.Delete(g.recent, 0, max(len(g.recent)-remembered, 0))
 }

@@ -188,9 +188,8 @@ func (t *tree) charge(size int64) error {
 }
 
 // unchanged reports whether the last scan read the same manifests, with the same contents.
-func (t *tree) unchanged(manifests []string) bool {
-	t.memo.manifests = manifests
-	same := slices.Equal(manifests, t.before.manifests)
+func (t *tree) unchanged() bool {
+	same := slices.Equal(t.memo.manifests, t.before.manifests)
 	for name, was := range t.before.files {
 		if !same {
 			break

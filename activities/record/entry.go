@@ -89,8 +89,8 @@ type Start struct {
 	Network []string `json:"network,omitempty"`
 	Secrets []string `json:"secrets,omitempty"`
 	Effect  bool     `json:"effect,omitempty"`
-	// Generated marks a model's command, after which the workspace must be scanned.
-	Generated bool `json:"generated,omitempty"`
+	// Rescan is set for a model's command, and names the workspace that must be scanned after it.
+	Rescan string `json:"rescan,omitempty"`
 	// Approvals are the requests that allowed it.
 	Approvals []string `json:"approvals,omitempty"`
 }
@@ -133,7 +133,12 @@ type Rejection struct {
 
 // Scan is the outcome of the dependency gate.
 type Scan struct {
-	Packages int `json:"packages"`
+	Workspace string `json:"workspace"`
+	// Patch marks a scan of the workspace as a patch would leave it.
+	Patch    bool `json:"patch,omitempty"`
+	Packages int  `json:"packages"`
+	// Fingerprint is a digest of the manifests.
+	Fingerprint string `json:"fingerprint"`
 	// Blocking are the keys of the findings that hold the run.
 	Blocking []string `json:"blocking,omitempty"`
 	// Baseline are the keys of the findings that `scan: new` accepts.

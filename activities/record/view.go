@@ -33,10 +33,10 @@ type View struct {
 	Open map[string]string
 	// Accepted holds the findings that no longer block: true if overridden, false if in the baseline.
 	Accepted map[string]bool
-	// Unscanned holds the keys of generated commands that no passing scan has followed.
-	Unscanned map[string]bool
-	// Unresolved is the latest scan's.
-	Unresolved bool
+	// Unscanned holds the workspace of each generated command that no passing scan has followed, by key.
+	Unscanned map[string]string
+	// Unresolved holds the workspaces where a manifest has no lockfile, each with its last passing scan's fingerprint.
+	Unresolved map[string]string
 	// Halted is set once a person has rejected a hold.
 	Halted bool
 
@@ -70,7 +70,8 @@ type Node struct {
 func newView(dir string) *View {
 	return &View{
 		Dir: dir, Steps: map[string]Node{}, Requests: map[string]*Request{}, Open: map[string]string{},
-		Accepted: map[string]bool{}, Unscanned: map[string]bool{}, memos: map[string]map[string]Value{},
+		Accepted: map[string]bool{}, Unscanned: map[string]string{}, Unresolved: map[string]string{},
+		memos: map[string]map[string]Value{},
 		Spent: map[string]Usage{},
 	}
 }
@@ -173,8 +174,8 @@ func (v *View) applyToNode(e *Entry) {
 	switch e.Kind {
 	case NodeStarted:
 		node.State, node.Began, node.Start, node.StartSeq, node.Acted = Running, e.Time, e.Start, e.Seq, nil
-		if e.Start.Generated {
-			v.Unscanned[e.Key] = true
+		if e.Start.Rescan != "" {
+			v.Unscanned[e.Key] = e.Start.Rescan
 		}
 	case ActionEnded:
 		node.Acted = e.Result
@@ -216,18 +217,28 @@ func (v *View) applyClosing(closing *Closing) {
 }
 
 func (v *View) applyScan(e *Entry) {
-	v.Unresolved = e.Scan.Unresolved
-	for _, finding := range e.Scan.Baseline {
+	scan := e.Scan
+	for _, finding := range scan.Baseline {
 		if _, known := v.Accepted[finding]; !known {
 			v.Accepted[finding] = false
 		}
 	}
-	if len(e.Scan.Blocking) == 0 {
-		maps.DeleteFunc(v.Unscanned, func(key string, _ bool) bool {
-			node := v.Steps[key]
-			return node.Start == nil || node.Result != nil || key == e.Key && node.Acted != nil
-		})
+	if len(scan.Blocking) > 0 {
+		return
 	}
+	if scan.Unresolved {
+		v.Unresolved[scan.Workspace] = scan.Fingerprint
+	}
+	if scan.Patch {
+		return // it may never land
+	}
+	if !scan.Unresolved {
+		delete(v.Unresolved, scan.Workspace)
+	}
+	maps.DeleteFunc(v.Unscanned, func(key, workspace string) bool {
+		node := v.Steps[key]
+		return workspace == scan.Workspace && (node.Start == nil || node.Result != nil || key == e.Key && node.Acted != nil)
+	})
 }
 
 func (v *View) reset(reset *Reset) {

@@ -29,6 +29,8 @@ type Progress struct {
 	Ecosystem Ecosystem
 	// Done and Total count bytes. Total is negative when the server does not say.
 	Done, Total int64
+	// Indexing is set once all of it has arrived.
+	Indexing bool
 	// Finished marks the last call for a download, whether or not it succeeded.
 	Finished bool
 }

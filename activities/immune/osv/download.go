@@ -68,19 +68,25 @@ func (c *Cache) download(ctx context.Context, ecosystem Ecosystem, archive *url.
 		return err
 	}
 	progress := Progress{Ecosystem: ecosystem, Total: body.length}
-	for !progress.Finished {
+	report := func() {
+		if c.Progress != nil {
+			c.Progress(progress)
+		}
+	}
+	defer func() { progress.Finished = true; report() }()
+	for err == nil {
+		report()
 		var copied int64
 		copied, err = io.CopyN(file, body, 256<<10)
 		if progress.Done += copied; progress.Done > maxArchiveBytes {
 			err = fmt.Errorf("it is larger than %d GiB", maxArchiveBytes>>30)
 		}
-		if progress.Finished = err != nil; c.Progress != nil {
-			c.Progress(progress)
-		}
 	}
 	if !errors.Is(err, io.EOF) {
 		return fmt.Errorf("the download of %s broke off: %w", archive.Redacted(), err)
 	}
+	progress.Indexing = true
+	report()
 	return c.rebuild(ctx, ecosystem, file, archive.Redacted())
 }
 
