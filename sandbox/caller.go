@@ -35,6 +35,7 @@ type caller struct {
 	toolchainPaths func() []string
 	settingSeeds   func() []Seed
 	gitSettings    func() []Seed
+	goSettings     func() environment
 
 	mu      sync.Mutex
 	presets map[string]func() ([]grant, error)
@@ -83,6 +84,7 @@ func newCaller(env environment) *caller {
 	c := &caller{env: env, home: filepath.Clean(env["HOME"]), made: time.Now(), presets: map[string]func() ([]grant, error){}}
 	c.toolchainPaths = sync.OnceValue(c.findToolchains)
 	c.settingSeeds = sync.OnceValue(c.copySettings)
+	c.goSettings = sync.OnceValue(c.readGoSettings)
 	c.gitSettings = sync.OnceValue(func() []Seed { return c.readGitSettings("/") })
 	watched := append(c.gitConfigFiles(), c.goEnvFile(), c.npmrcFile(), c.cargoConfigFile(), c.mavenSettingsFile(), c.pipConfigFile(), c.gitIgnoreFile(),
 		c.mavenRepository(), c.goDownloads())
@@ -109,14 +111,22 @@ func (c *caller) ask(ctx context.Context, dir string, programs []string, args ..
 	ctx, cancel := context.WithTimeout(ctx, askTimeout)
 	defer cancel()
 	for _, name := range programs {
-		for _, folder := range filepath.SplitList(c.env["PATH"]) {
-			if program, err := exec.LookPath(filepath.Join(folder, name)); err == nil {
-				cmd := exec.CommandContext(ctx, program, args...)
-				cmd.Dir, cmd.Env, cmd.WaitDelay = dir, c.env.list(), time.Second
-				output, err := cmd.Output()
-				return string(output), err
-			}
+		if program := c.findProgram(name); program != "" {
+			cmd := exec.CommandContext(ctx, program, args...)
+			cmd.Dir, cmd.Env, cmd.WaitDelay = dir, c.env.list(), time.Second
+			output, err := cmd.Output()
+			return string(output), err
 		}
 	}
 	return "", fmt.Errorf("%s is not installed", programs[0])
+}
+
+// findProgram searches the user's PATH, and returns nothing if the program is not there.
+func (c *caller) findProgram(name string) string {
+	for _, folder := range filepath.SplitList(c.env["PATH"]) {
+		if program := filepath.Join(folder, name); isProgram(program) {
+			return program
+		}
+	}
+	return ""
 }

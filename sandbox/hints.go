@@ -109,10 +109,14 @@ func (pl *plan) explainReadOnly(path string) string {
 }
 
 func (pl *plan) explainMissing(path string) string {
-	if t := (tree{pl.cell.Mounts}); !pl.canBeShown(path) || !exists(path) || t.shows(path) {
+	key := "read"
+	if !exists(path) {
+		key, path = "write", filepath.Dir(path) // the step may have meant to create it
+	}
+	if t := (tree{pl.cell.Mounts}); !pl.canBeShown(path) || !exists(path) || t.shows(path) || t.at(path).Target == path {
 		return ""
 	}
-	return fmt.Sprintf("%q is outside the sandbox; to show it, add read: [%q]", path, path)
+	return fmt.Sprintf("%q is outside the sandbox; to show it, add %s: [%q]", path, key, path)
 }
 
 // explainOwner is for root, whose steps have no power over the files of other users.

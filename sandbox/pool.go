@@ -16,8 +16,10 @@ const (
 	maxPatience = 8 * time.Millisecond
 	// idleLife is how long unused cells are kept, give or take as much again.
 	idleLife = 10 * time.Second
-	maxIdle  = 64
 )
+
+// maxIdle bounds a pool's unused cells. With more, a burst of short steps would only slow one another.
+var maxIdle = 4 * runtime.GOMAXPROCS(0)
 
 // pools holds a pool for each kind of cell that was lately in use. Runs in the
 // same workspace share them, as a cell keeps nothing from one step to the next.
@@ -69,9 +71,11 @@ type pool struct {
 	patience time.Duration
 
 	mu sync.Mutex
-	// count is the number of cells, of which warming are on their way to idle.
-	count, warming int
-	closed         bool
+	// count is the number of cells, of which opening are not ready yet.
+	count, opening int
+	// opened is when the newest became ready.
+	opened time.Time
+	closed bool
 }
 
 func newPool(open func() (*cell, error)) *pool {
@@ -81,31 +85,36 @@ func newPool(open func() (*cell, error)) *pool {
 // get returns a cell, which must be given back with put.
 func (p *pool) get(ctx context.Context) (*cell, error) {
 	p.turn <- struct{}{}
-	c := p.await()
+	c := p.await(ctx)
 	<-p.turn
-	if c == nil && ctx.Err() == nil {
+	if c == nil {
 		var err error
-		if c, err = p.open(); err != nil {
-			p.put(nil, false)
+		if c, err = p.openCounted(ctx); err != nil {
 			return nil, err
 		}
 	}
 	if ctx.Err() != nil {
-		p.put(c, c != nil)
+		p.put(c, true)
 		return nil, context.Cause(ctx)
 	}
 	return c, nil
 }
 
 // await returns an idle cell, or counts one more and returns nil.
-func (p *pool) await() *cell {
-	for waited := false; ; waited = true {
+func (p *pool) await(ctx context.Context) *cell {
+	for since := time.Now(); ; {
 		p.mu.Lock()
-		grow := len(p.idle) == 0 && p.warming == 0 && (waited || p.closed || p.count < runtime.GOMAXPROCS(0))
+		// While a cell is opening, or has only just got its step, the wait says nothing about how slow steps are.
+		stalled := p.opening == 0 && min(time.Since(since), time.Since(p.opened)) >= p.patience
+		grow := len(p.idle) == 0 && (stalled || p.closed || ctx.Err() != nil || p.count < runtime.GOMAXPROCS(0))
 		if grow {
 			p.count++
+			p.opening++
 		}
 		p.mu.Unlock()
+		if grow && stalled {
+			p.patience = max(p.patience/2, minPatience)
+		}
 		if grow {
 			return nil
 		}
@@ -113,10 +122,23 @@ func (p *pool) await() *cell {
 		case c := <-p.idle:
 			p.patience = maxPatience
 			return c
-		case <-time.After(p.patience):
-			p.patience = max(p.patience/2, minPatience)
+		case <-time.After(minPatience):
 		}
 	}
+}
+
+// openCounted opens a cell that has been counted as opening.
+func (p *pool) openCounted(ctx context.Context) (c *cell, err error) {
+	if err = context.Cause(ctx); err == nil {
+		c, err = p.open()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.opening, p.opened = p.opening-1, time.Now()
+	if err != nil {
+		p.count--
+	}
+	return c, err
 }
 
 // put takes a cell back, and closes it unless it is fit for another step.
@@ -132,20 +154,17 @@ func (p *pool) put(c *cell, fit bool) {
 }
 
 // warm opens a first cell ahead of need.
-func (p *pool) warm() {
+func (p *pool) warm(ctx context.Context) {
 	p.mu.Lock()
 	if p.count > 0 || p.closed {
 		p.mu.Unlock()
 		return
 	}
-	p.count++
-	p.warming++
+	p.count, p.opening = 1, 1
 	p.mu.Unlock()
-	c, err := p.open() // a step that meets the same error reports it
-	p.put(c, err == nil)
-	p.mu.Lock()
-	p.warming--
-	p.mu.Unlock()
+	if c, err := p.openCounted(ctx); err == nil { // a step that meets the same error reports it
+		p.put(c, true)
+	}
 }
 
 // close frees the idle cells, and each of the others when it comes back.

@@ -226,7 +226,7 @@ func (r *Runner) Prepare(p Policy) {
 	go func() {
 		defer r.running.Done()
 		if pl, err := r.planFor(p, nil); err == nil { // Run reports an error that lasts
-			r.poolFor(pl).warm()
+			r.poolFor(pl).warm(r.ctx)
 		}
 	}()
 }

@@ -149,6 +149,7 @@ func TestSeccompExplainsPaths(t *testing.T) {
 	f := confined(t)
 	data := f.Write("user/data/table.csv", "1")
 	f.Denied(f.Blocked("cat "+data), fmt.Sprintf("read: [%q]", data))
+	f.Denied(f.Blocked("touch "+data+".new; rm "+data+".new"), fmt.Sprintf("write: [%q]", f.Path("user/data")))
 	f.Policy.Read = []string{"~/data"}
 	f.Denied(f.Blocked("touch "+data), fmt.Sprintf("write: [%q]", data))
 	f.Policy.Protect = []string{"rules"}

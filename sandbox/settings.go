@@ -109,12 +109,16 @@ func (c *caller) goEnvFile() string {
 	return cmp.Or(c.env["GOENV"], c.configPath("go/env"))
 }
 
-// goSetting returns what the user has set a Go variable to.
+// goSetting returns what `go env` would say of a variable that is set anywhere.
 func (c *caller) goSetting(name string) string {
-	if c.env[name] != "" {
-		return c.env[name]
-	}
-	return parseEnv(strings.Split(readSetting(c.goEnvFile()), "\n"))[name]
+	return cmp.Or(c.env[name], c.goSettings()[name])
+}
+
+// readGoSettings reads the toolchain's defaults, and then the user's own file.
+func (c *caller) readGoSettings() environment {
+	program, _ := filepath.EvalSymlinks(c.findProgram("go")) // without Go, no setting matters
+	defaults := filepath.Join("/", cmp.Or(c.env["GOROOT"], program+"/../.."), "go.env")
+	return parseEnv(strings.Split(readSetting(defaults)+"\n"+readSetting(c.goEnvFile()), "\n"))
 }
 
 func (c *caller) npmrcFile() string {

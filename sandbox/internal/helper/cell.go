@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -36,7 +37,7 @@ type cell struct {
 	root     *root
 	listener *os.File
 	// pristine describes the temporary folders before the first step.
-	pristine   string
+	pristine   []int64
 	lastSignal atomic.Int32
 
 	mu sync.Mutex
@@ -105,6 +106,7 @@ func (c *cell) confineThread() (sockets []int, err error) {
 		return sockets, err
 	}
 	c.root.plant(c.spec.Seeds)
+	c.root.closeScaffolding()
 	c.pristine = c.root.scratchState()
 	listener, err := loadFilter(c.spec.Filter)
 	if err != nil {
@@ -125,22 +127,23 @@ func (c *cell) run(s *step) wire.Exit {
 		return wire.Exit{Stale: true}
 	}
 	c.lastSignal.Store(0)
-	ended := make(chan wire.Exit, 1)
+	var pid int
+	var exit wire.Exit
+	forked := make(chan struct{})
 	c.tasks <- func() {
-		pid, exit := s.start()
-		if pid != 0 {
-			exit.Code = waitFor(pid)
-		}
-		// After SIGTERM the other processes keep their grace, which the Runner ends.
-		for c.lastSignal.Load() == int32(unix.SIGTERM) && c.init.signalAll(0) == nil {
-			time.Sleep(gracePoll)
-		}
-		if err := c.init.signalAll(unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
-			exit.Spent = true // the namespace died with its first process
-		}
-		ended <- exit
+		defer close(forked)
+		pid, exit = s.start()
 	}
-	exit := <-ended
+	if <-forked; pid != 0 {
+		exit.Code = waitFor(pid)
+	}
+	// After SIGTERM the other processes keep their grace, which the Runner ends.
+	for c.lastSignal.Load() == int32(unix.SIGTERM) && c.init.signalAll(0) == nil {
+		time.Sleep(gracePoll)
+	}
+	if err := c.init.signalAll(unix.SIGKILL); err != nil && !errors.Is(err, unix.ESRCH) {
+		exit.Spent = true // the namespace died with its first process
+	}
 	c.checkDecoy()
 	violation, notes, err := c.guard.Audit(before)
 	if err != nil {
@@ -149,7 +152,7 @@ func (c *cell) run(s *step) wire.Exit {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	exit.Call, exit.Violation, exit.Notes = c.offence.Call, cmp.Or(c.offence.Violation, violation), notes
-	exit.Spent = exit.Spent || c.offence.Spent || c.root.scratchState() != c.pristine
+	exit.Spent = exit.Spent || c.offence.Spent || !slices.Equal(c.root.scratchState(), c.pristine)
 	return exit
 }
 
@@ -177,11 +180,11 @@ func (c *cell) checkDecoy() {
 
 // release undoes as much of open as was done.
 func (c *cell) release() {
+	c.init.stop()
 	if c.tasks != nil {
 		close(c.tasks)
 		c.tasks = nil
 	}
-	c.init.stop()
 	c.root.close()
 	if c.listener != nil {
 		_ = c.listener.Close()

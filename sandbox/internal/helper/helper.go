@@ -130,8 +130,9 @@ func (s *step) start() (int, wire.Exit) {
 		Dir:   s.dir,
 		Env:   s.env,
 		Files: []uintptr{uintptr(s.streams[0]), uintptr(s.streams[1]), uintptr(s.streams[2])},
-		// A new session keeps the step away from the user's terminal and process group.
-		Sys: &syscall.SysProcAttr{Setsid: true},
+		// The helper's session has no terminal. With one each, many steps would starve the
+		// engine where the scheduler shares the processor out among sessions.
+		Sys: &syscall.SysProcAttr{Setpgid: true},
 	}
 	if len(s.cgroups) > 0 {
 		return s.startInCgroups(attr)
@@ -214,12 +215,27 @@ func (s *step) cannotStart(err error) wire.Exit {
 
 // waitFor reaps a child and returns its exit code.
 func waitFor(pid int) int {
+	// Blocking in wait4 would hold a thread, and keep the runtime's monitor waking up to look at it.
+	if fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK); err == nil {
+		process := os.NewFile(uintptr(fd), "process")
+		raw, _ := process.SyscallConn() // fails only for a nil file
+		_ = raw.Read(isReadable)
+		_ = process.Close()
+	}
 	var status unix.WaitStatus
 	for {
 		if _, err := unix.Wait4(pid, &status, 0, nil); !errors.Is(err, unix.EINTR) {
 			return exitCode(status)
 		}
 	}
+}
+
+func isReadable(fd uintptr) bool {
+	ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
+	for _, err := unix.Poll(ready, 0); errors.Is(err, unix.EINTR); {
+		_, err = unix.Poll(ready, 0)
+	}
+	return ready[0].Revents&unix.POLLIN != 0
 }
 
 func exitCode(status unix.WaitStatus) int {

@@ -113,11 +113,7 @@ func (c *cell) watchCalls(listener *os.File) {
 	raw, _ := listener.SyscallConn() // fails only for a nil file
 	_ = raw.Read(func(fd uintptr) bool {
 		// The ioctl would block, whatever the descriptor's mode.
-		ready := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}
-		for _, err := unix.Poll(ready, 0); errors.Is(err, unix.EINTR); {
-			_, err = unix.Poll(ready, 0)
-		}
-		if ready[0].Revents&unix.POLLIN == 0 {
+		if !isReadable(fd) {
 			return false
 		}
 		var n notification

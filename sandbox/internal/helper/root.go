@@ -40,8 +40,8 @@ type root struct {
 	ownMounts []int
 	// inodes holds those of the host paths that are mounted, or mounted over.
 	inodes map[string]uint64
-	// seeds are the open seeds in scratch folders.
-	seeds []int
+	// seeds are the paths, from fd, of the seeds in scratch folders.
+	seeds []string
 
 	mu        sync.Mutex
 	decoy     int
@@ -238,12 +238,19 @@ func (r *root) enter() error {
 func (r *root) plant(seeds []wire.Seed) {
 	interior.Plant(seeds)
 	for _, seed := range seeds {
-		if fd, err := openPath(unix.AT_FDCWD, seed.Path); err == nil && r.owns(fd) {
-			r.seeds = append(r.seeds, fd)
-		} else if err == nil {
+		if fd, err := openPath(unix.AT_FDCWD, seed.Path); err == nil {
+			if r.owns(fd) {
+				r.seeds = append(r.seeds, seed.Path[1:])
+			}
 			wire.CloseAll(fd)
 		}
 	}
+}
+
+// closeScaffolding closes what only the building needed. Each step's fork copies the descriptors of all cells.
+func (r *root) closeScaffolding() {
+	wire.CloseAll(append(r.ownMounts, r.rules.fd)...)
+	r.ownMounts, r.rules.fd = nil, -1
 }
 
 // owns reports whether a descriptor is of the cell's own tmpfs, and not of the host.
@@ -253,14 +260,14 @@ func (r *root) owns(fd int) bool {
 }
 
 // scratchState changes when a step leaves something in a temporary folder.
-func (r *root) scratchState() string {
+func (r *root) scratchState() []int64 {
 	var usage unix.Statfs_t
 	_ = unix.Fstatfs(r.fd, &usage) // the descriptor is open
-	state := fmt.Sprint(usage.Ffree, usage.Bfree)
-	for _, fd := range r.seeds {
+	state := []int64{int64(usage.Ffree), int64(usage.Bfree)}
+	for _, path := range r.seeds {
 		var stat unix.Stat_t
-		_ = unix.Fstat(fd, &stat)
-		state += fmt.Sprint(stat.Ctim, stat.Nlink, stat.Size)
+		_ = unix.Fstatat(r.fd, path, &stat, unix.AT_SYMLINK_NOFOLLOW) // zero if it has gone
+		state = append(state, int64(stat.Ino), stat.Ctim.Nano(), stat.Size)
 	}
 	return state
 }
@@ -304,9 +311,9 @@ func (r *root) close() {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	wire.CloseAll(r.fd, r.decoy, r.rules.fd)
-	wire.CloseAll(append(r.ownMounts, r.seeds...)...)
-	r.fd, r.decoy, r.rules.fd, r.ownMounts, r.seeds = -1, -1, -1, nil, nil
+	r.closeScaffolding()
+	wire.CloseAll(r.fd, r.decoy)
+	r.fd, r.decoy = -1, -1
 }
 
 func openPath(dir int, path string) (int, error) {
