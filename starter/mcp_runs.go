@@ -31,7 +31,7 @@ const (
 )
 
 // agentSettings are where coding agents keep the hooks and servers that they run with no sandbox.
-var agentSettings = []string{"/.mcp.json", "/.claude", "/.codex", "/.cursor", "/.gemini", "/.vscode"}
+var agentSettings = []string{".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".vscode"}
 
 type agentWorkflow struct {
 	Name        string       `json:"name"`

@@ -114,9 +114,8 @@ func TestMCPCommandsMeetEveryGuard(t *testing.T) {
 		"echo {} >.mcp.json",
 		"python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", " + port + "))'",
 	} {
-		result, err := agent.CallTool(t.Context(), &mcp.CallToolParams{Name: "run_command", Arguments: toolArgs{"command": command, "wait_seconds": 180}})
-		if err != nil || !result.IsError && result.StructuredContent.(map[string]any)["state"] != "failed" {
-			t.Errorf("%s: got %+v, %v", command, result, err)
+		if run := agent.call("run_command", toolArgs{"command": command}); run.State != "failed" {
+			t.Errorf("%s: got %+v", command, run)
 		}
 	}
 	if u.Read(".mcp.json") != "" {
