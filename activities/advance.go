@@ -9,6 +9,7 @@ import (
 
 	"autonomic/activities/record"
 	"autonomic/workflows"
+	"autonomic/workflows/graph"
 )
 
 const (
@@ -209,7 +210,11 @@ func (s *step) checkNeeds(ctx context.Context) error {
 // deadline is the earliest timeout of the loops, workflows and agents that this step is in,
 // with the error that it gives. The error is nil if there is none.
 func (s *step) deadline() (deadline time.Time, err error) {
-	for outer := s.parent; outer != nil && !s.node.Always; outer = outer.parent {
+	innermost := s.parent
+	if s.node.Kind == graph.KindGate && !s.state().Began.IsZero() {
+		innermost = s // a gate's own timeout bounds its hold
+	}
+	for outer := innermost; outer != nil && !s.node.Always; outer = outer.parent {
 		if outer.isFan() || outer.node.Timeout == 0 {
 			continue
 		}
