@@ -66,6 +66,8 @@ type Bot struct {
 	byThread map[channels.SlackRef]*note
 	// early holds the answers that come, while a post is under way, in a thread not yet known.
 	early map[channels.SlackRef][]answer
+	// reconnected is set when a socket opens during that post, so that an answer may have been missed.
+	reconnected bool
 	// pointed holds the channel's messages that were pointed to a thread on this connection.
 	pointed map[string]bool
 }

@@ -18,6 +18,7 @@ func (b *Bot) catchUp(ctx context.Context) (stop func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	clear(b.pointed)
+	b.reconnected = true
 	byChannel := map[string][]*note{}
 	for thread, n := range b.byThread {
 		if n.Settled && time.Since(n.Expires) > keepSettled {

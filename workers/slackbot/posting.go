@@ -25,7 +25,7 @@ func (b *Bot) post(ctx context.Context, n *note) error {
 		return b.withdraw(ctx, n, tried)
 	}
 	if err := b.change(n, func() {
-		if b.early = map[channels.SlackRef][]answer{}; !tried {
+		if b.early, b.reconnected = map[channels.SlackRef][]answer{}, false; !tried {
 			n.Began = time.Now()
 		}
 		was = n.stored
@@ -46,7 +46,7 @@ func (b *Bot) post(ctx context.Context, n *note) error {
 		}))
 	}
 	return b.change(n, func() {
-		n.Message, n.Expires, n.stale = ref, timeOf(ref.TS).Add(b.Timeout), tried
+		n.Message, n.Expires, n.stale = ref, timeOf(ref.TS).Add(b.Timeout), tried || b.reconnected
 		if n.Status = status.text; whole {
 			n.Ready = timeOf(ref.TS)
 		}
@@ -54,7 +54,7 @@ func (b *Bot) post(ctx context.Context, n *note) error {
 		for _, a := range b.early[ref] {
 			b.enqueue(ctx, n, a)
 		}
-		if b.early = nil; tried {
+		if b.early = nil; n.stale {
 			b.enqueue(ctx, n, answer{})
 		}
 		b.schedule(n)

@@ -59,6 +59,11 @@ func TestSlackNeverGuessesWhenItCannotLook(t *testing.T) {
 	if !errors.Is(err, ErrUnknownOutcome) || len(server.Posts("hello")) != 1 {
 		t.Errorf("got %v and %s", err, server.Transcript())
 	}
+	again := newCall("k")
+	again.Repeat, again.Cleared = true, true
+	if _, err := client.Send(t.Context(), again, say("hello")); err != nil || len(server.Posts("hello")) != 2 {
+		t.Errorf("once a person had asked for it, got %v and %s", err, server.Transcript())
+	}
 }
 
 func TestSlackGivesUpOnAThrottleThatOutlastsTheDeadline(t *testing.T) {
@@ -75,7 +80,7 @@ func TestSlackGivesUpOnAThrottleThatOutlastsTheDeadline(t *testing.T) {
 
 func TestSlackTextStaysText(t *testing.T) {
 	server, client := startSlack(t)
-	must(client.Send(t.Context(), newCall("k"), say("<!channel> @here <https://evil.example|docs> & <@U1>")))
+	must(client.Send(t.Context(), newCall("k"), say("<!channel> \u202e@here <https://evil.example|docs> & <@U1>")))
 	post := server.Posts("")[0]
 	want := "Message from workflow nightly. It asks for no approval.\n&lt;!channel&gt; @here &lt;https://evil.example|docs&gt; &amp; &lt;@U1&gt;"
 	if blocks := string(post.Blocks); post.Text != want || post.Active || strings.Contains(blocks, `\u003c`) || !strings.Contains(blocks, `"verbatim":true`) {
@@ -130,6 +135,7 @@ func TestSlackAttachesLongTextOnce(t *testing.T) {
 func TestVisible(t *testing.T) {
 	for text, want := range map[string]string{
 		"naïve 日本語\t🙂\n":       "naïve 日本語\t🙂\n",
+		"✔\ufe0f\ufe0f":        "✔\ufe0f<U+FE0F>",
 		"a\u202eb\u2066c":      "a<U+202E>b<U+2066>c",
 		"a\rb\x1b\x7f":         "a<U+000D>b<U+001B><U+007F>",
 		"\u00a0\u3164\u2800":   "<U+00A0><U+3164><U+2800>",

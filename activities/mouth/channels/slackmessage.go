@@ -29,6 +29,13 @@ func (s *Slack) Send(ctx context.Context, call Call, m SlackMessage) (SlackRef, 
 	// Look-alike letters can get past Check, but nothing can remove this line.
 	const originLimit = 200
 	label := "Message from " + Head(Visible(m.Origin), originLimit) + ". It asks for no approval."
+	// These could make an address read as another.
+	m.Text = strings.Map(func(r rune) rune {
+		if unicode.Is(unicode.Bidi_Control, r) {
+			return -1
+		}
+		return r
+	}, m.Text)
 	head := Head(m.Text, SectionLimit)
 	blocks := []slack.Block{Footnote(label), MarkupSection(linked(head))}
 	if head != m.Text {
