@@ -2,6 +2,7 @@
 package fault
 
 import (
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -11,6 +12,8 @@ import (
 type Fault struct {
 	// Acted makes the server carry the request out before it fails.
 	Acted bool
+	// Hang gives no answer until the client has gone.
+	Hang bool
 	// Status is the answer's status. Zero drops the connection.
 	Status int
 	Header map[string]string
@@ -57,6 +60,10 @@ func (p *Plan) Serve(next http.Handler) *httptest.Server {
 		}
 		if fault.Acted {
 			next.ServeHTTP(httptest.NewRecorder(), r)
+		}
+		if fault.Hang {
+			_, _ = io.Copy(io.Discard, r.Body) // only then does the server notice that it has
+			<-r.Context().Done()
 		}
 		if fault.Status == 0 {
 			panic(http.ErrAbortHandler)
