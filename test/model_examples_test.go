@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"autonomic/test/advisories"
+	"autonomic/test/guest"
 	"autonomic/test/harness"
 	"autonomic/test/need"
 	"autonomic/test/standin/model"
@@ -122,4 +123,63 @@ func TestExampleThirdPartyAgent(t *testing.T) {
 	if mustContain(t, u.Shell("git log --all --format=%s"), "Mend Add"); u.Read("calc.go") != brokenAdd {
 		t.Error("the user's own file changed")
 	}
+}
+
+const repairAndPush = `name: fix-and-push
+workspace: worktree
+inputs:
+  branch: {default: fix-tests}
+nodes:
+  fetch:
+    run: go mod download
+    network: [go]
+  repair:
+    needs: [fetch]
+    loop:
+      max: 4
+      until: nodes.test.exit_code == 0
+      nodes:
+        test:
+          run: go test ./... 2>&1
+          allow_failure: true
+        propose:
+          needs: [test]
+          when: nodes.test.exit_code != 0 && pass < 4
+          prompt:
+            text: "Fix this failure: ${{ nodes.test.stdout }}"
+            files: ["*.go"]
+            output: patch
+        apply:
+          needs: [propose]
+          patch: nodes.propose.text
+  commit:
+    needs: [repair]
+    when: nodes.repair.passes > 1
+    run: git add -A && git commit -m "Fix the failing test"
+  ok:
+    needs: [commit]
+    approval: {for: push, risk: high}
+  push:
+    needs: [ok]
+    run: git push origin "HEAD:refs/heads/$BRANCH"
+    env: {BRANCH: "${{ inputs.branch }}"}
+    effect: true
+    network: [github]
+    secrets: [GITHUB_TOKEN]
+`
+
+func TestRepairIsPushedFromAMicroVM(t *testing.T) {
+	t.Parallel()
+	machine := guest.Need(t)
+	u, server, _ := withBrokenModule(t, replacing("calc.go", "a - b", "a + b"))
+	u.Configure(u.Read(filepath.Join(u.Home, "config.toml")) + machine.Settings())
+	u.Secret("GITHUB_TOKEN", "a-token-for-the-push")
+	u.Shell("git config remote.origin.pushurl file:///proc/self/cwd") // the one repository that the guest can reach with no network
+	id := u.Start(repairAndPush)
+	request := u.Request(id)
+	mustContain(t, request.Sandbox+request.Context, "firecracker", "a + b")
+	u.Exits(0, "approve", request.Request)
+	run := u.Await(id, "succeeded")
+	mustContain(t, run.Nodes["push"].Stderr, "HEAD -> fix-tests")
+	mustContain(t, modelCalls(t, server, 1)[0].Last(), "wrong sum", brokenAdd)
 }
