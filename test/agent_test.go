@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"autonomic/test/advisories"
-	"autonomic/test/harness"
 	"autonomic/test/standin/model"
 )
 
