@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"go.temporal.io/sdk/activity"
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/temporal"
 	"go.temporal.io/sdk/worker"
 
@@ -35,6 +36,7 @@ func (w *Worker) Register(registry worker.ActivityRegistry) {
 	} {
 		registry.RegisterActivityWithOptions(function, activity.RegisterOptions{Name: name})
 	}
+	registry.RegisterDynamicActivity(w.namedStep, activity.DynamicRegisterOptions{})
 }
 
 // brokenRun is a fault that no retry can mend.
@@ -121,6 +123,15 @@ func (w *Worker) locate(_ context.Context, input workflows.Input) (string, error
 
 func (w *Worker) step(ctx context.Context, step workflows.Step) (workflows.Outcome, error) {
 	return w.follow(ctx, step, localWait, func() bool { return false })
+}
+
+// namedStep is step under an activity type that holds the node's name.
+func (w *Worker) namedStep(ctx context.Context, arguments converter.EncodedValues) (workflows.Outcome, error) {
+	var step workflows.Step
+	if err := arguments.Get(&step); err != nil {
+		return workflows.Outcome{}, forTemporal(&brokenRun{err})
+	}
+	return w.step(ctx, step)
 }
 
 func (w *Worker) attach(ctx context.Context, step workflows.Step) (workflows.Outcome, error) {

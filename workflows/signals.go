@@ -1,6 +1,7 @@
 package workflows
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -45,14 +46,11 @@ func (r *run) wait(ctx workflow.Context, key string, wait *Wait, asked int) {
 	r.waits[key] = wait.Summary
 	r.describe(ctx)
 	woken := func() bool { return max(r.settled[wait.Request], r.woken) > asked }
-	if wait.For > 0 {
-		_, _ = workflow.AwaitWithOptions(ctx, workflow.AwaitOptions{
-			Timeout:      wait.For,
-			TimerOptions: workflow.TimerOptions{Summary: summary(wait.Summary)},
-		}, woken)
-	} else {
-		r.await(ctx, woken)
-	}
+	// Even a wait with no end has a timer, which shows it in the Web UI's timeline.
+	_, _ = workflow.AwaitWithOptions(ctx, workflow.AwaitOptions{
+		Timeout:      cmp.Or(max(wait.For, 0), forever),
+		TimerOptions: workflow.TimerOptions{Summary: summary(strings.ReplaceAll(wait.Summary, "`", ""))},
+	}, woken)
 	delete(r.waits, key)
 	r.describe(ctx)
 }

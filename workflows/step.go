@@ -44,11 +44,11 @@ func (r *run) advance(ctx workflow.Context, key string) (outcome Outcome) {
 	r.await(ctx, func() bool { return !r.task.ending && !r.full(ctx) && r.broken == nil })
 	r.fail(r.task.makeRoom(ctx))
 	step, name := Step{Run: r.id, Key: key}, summary(cmp.Or(key, "the run"))
-	err := r.local(ctx, name, &outcome, StepActivity, step)
+	err := r.local(ctx, name, &outcome, stepActivityFor(key), step)
 	if err == nil && outcome.Running {
 		outcome = Outcome{}
 		err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
-			StartToCloseTimeout: 10 * 365 * 24 * time.Hour,
+			StartToCloseTimeout: forever,
 			HeartbeatTimeout:    HeartbeatTimeout,
 			RetryPolicy:         patientRetries(),
 			Summary:             name,
