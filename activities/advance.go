@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"autonomic/activities/record"
@@ -191,20 +192,44 @@ func (s *step) checkNeeds(ctx context.Context) error {
 	for _, id := range s.node.Needs {
 		// A need has ended, unless it is an approval that is being asked again.
 		need, err := s.drive(ctx, s.frame.prefix+id)
-		switch {
-		case err != nil:
+		if err == nil {
+			err = s.spread(id, need.State)
+		}
+		if err != nil {
 			return err
-		case need.State == record.Succeeded:
-		case s.guardedBy(id):
-			return endAs(record.Skipped, "its approval %s did not pass", id)
-		case s.node.Always:
-		case need.State == record.Skipped && s.node.When == nil:
-			return endAs(record.Skipped, "")
-		case need.State != record.Skipped && !s.frame.graph.Node(id).AllowFailure:
-			return endAs(record.Skipped, "%s %s", id, pastTense(need.State))
 		}
 	}
 	return nil
+}
+
+// spread skips this node if a need's outcome calls for that.
+func (s *step) spread(id string, need record.State) error {
+	switch {
+	case need == record.Succeeded:
+	case s.guardedBy(id):
+		return endAs(record.Skipped, "its approval %s did not pass", id)
+	case s.node.Always:
+	case need == record.Skipped && s.node.When == nil:
+		return endAs(record.Skipped, "")
+	case need != record.Skipped && !s.frame.graph.Node(id).AllowFailure:
+		return endAs(record.Skipped, "%s %s", id, pastTense(need))
+	}
+	return nil
+}
+
+// doomed reports whether the outcomes so far already skip a sibling. known holds earlier answers.
+func (s *step) doomed(id string, known map[string]bool) bool {
+	if answer, ok := known[id]; ok {
+		return answer
+	}
+	node := s.sibling(id)
+	known[id] = slices.ContainsFunc(node.node.Needs, func(need string) bool {
+		if result := s.sibling(need).state().Result; result != nil {
+			return node.spread(need, result.State) != nil
+		}
+		return s.doomed(need, known) && node.spread(need, record.Skipped) != nil
+	})
+	return known[id]
 }
 
 // deadline is the earliest timeout of the loops, workflows and agents that this step is in,

@@ -16,6 +16,10 @@ import (
 func (s *step) approval(ctx context.Context) (*record.Result, error) {
 	request := s.request(record.Approval)
 	if request == nil {
+		guarded, known := s.node.Approval.For, map[string]bool{}
+		if len(guarded) > 0 && !slices.ContainsFunc(guarded, func(id string) bool { return !s.doomed(id, known) }) {
+			return nil, endAs(record.Skipped, "nothing that it guards will run")
+		}
 		return nil, s.askApproval(ctx, "")
 	}
 	if timeout := s.node.Timeout; request.Closed == nil {
