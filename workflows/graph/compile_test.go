@@ -118,6 +118,14 @@ func TestAChildIsNoWayToChooseARecipient(t *testing.T) {
 	wantError(t, err, "flow.yaml:3: ", "the author's to choose")
 }
 
+func TestAQuestionMarkInsideBracesIsText(t *testing.T) {
+	w := mustCompile(t, "nodes:\n  a: {run: ls a?b}\n  b:\n    run: echo $?\n  ok: {approval: {message: Ship it?}}")
+	message, _ := w.Graph.Node("ok").Approval.Message.Static()
+	if got := w.Graph.Node("a").Run + w.Graph.Node("b").Run + message; got != "ls a?becho $?Ship it?" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestAllFaultsAreReported(t *testing.T) {
 	_, err := compile("nodes:\n  a: {run: x, when: nodes.z.x}\n  b: {rnu: x}\n  c: {workflow: child.yaml, needs: q}\n", "nodes:\n  d: {run: x, lokc: y}\n")
 	wantError(t, err, "flow.yaml:2: ", "flow.yaml:3: ", "flow.yaml:4: ", "child.yaml:2: ")

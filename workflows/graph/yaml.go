@@ -65,6 +65,8 @@ func (d *decoder) document(text []byte) *yaml.Node {
 				d.fail(1, "the file is empty", "a workflow needs `nodes`")
 			}
 			return root
+		case err != nil && bytes.ContainsRune(text, '?') && !bytes.Contains(text, []byte(maskedQuestion)):
+			return unmask(d.document(bytes.ReplaceAll(text, []byte("?"), []byte(maskedQuestion))))
 		case err != nil:
 			d.syntaxError(text, err)
 			return nil
@@ -77,6 +79,20 @@ func (d *decoder) document(text []byte) *yaml.Node {
 			d.refuseTags(root, bangs)
 		}
 	}
+}
+
+// maskedQuestion, a noncharacter, stands in for "?" in a second try. YAML 1.2 allows
+// `{message: Ship it?}`, and the library takes any "?" inside braces for the start of a key.
+const maskedQuestion = "\uFDD0"
+
+func unmask(y *yaml.Node) *yaml.Node {
+	if y != nil {
+		y.Value = strings.ReplaceAll(y.Value, maskedQuestion, "?")
+		for _, inner := range y.Content {
+			unmask(inner)
+		}
+	}
+	return y
 }
 
 // refuseTags reports each value that starts at a "!". YAML takes that for a tag, and would turn
