@@ -3,7 +3,7 @@ package examples
 
 import "embed"
 
-// Files are the templates.
+// Files holds each template as NAME.yaml, with any child workflows in the folder NAME.
 //
-//go:embed *.yaml
+//go:embed *
 var Files embed.FS

@@ -6,12 +6,10 @@ nodes:
   build:
     run: |
       cd "$(mktemp -d)"
-      if command -v go >/dev/null; then
-        echo 'package main; func main() { println("hello from Go") }' >hello.go
-        go run hello.go 2>&1
-      elif command -v cc >/dev/null; then
+      if command -v cc >/dev/null; then
         echo 'int puts(const char *); int main(void) { puts("hello from C"); }' >hello.c
-        cc hello.c && ./a.out
+        cc -o hello hello.c
+        ./hello
       else
         python3 -c 'print("hello from Python")'
       fi

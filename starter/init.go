@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -94,10 +95,34 @@ func writeTemplate(name, path string) error {
 		}
 		return fmt.Errorf("there is no template %q; use one of %s", name, strings.Join(names, ", "))
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644) //nolint:gosec // a source file of the user's
-	if errors.Is(err, fs.ErrExist) {
+	children, _ := fs.Glob(examples.Files, name+"/*.yaml")
+	folder := filepath.Dir(path)
+	for _, child := range children {
+		if _, err := os.Lstat(filepath.Join(folder, child)); err == nil {
+			return fmt.Errorf("%s exists already; write the template into another folder", filepath.Join(folder, child))
+		}
+	}
+	if err := writeNew(path, text); errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already; name another file, as in `autonomic init %s other.yaml`", path, name)
 	} else if err != nil {
+		return err
+	}
+	for _, child := range children {
+		text, _ := examples.Files.ReadFile(child)
+		if err := writeNew(filepath.Join(folder, child), text); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+//nolint:gosec // these are source files of the user's, for their umask to restrict
+func writeNew(path string, text []byte) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
 		return err
 	}
 	_, err = file.Write(text)

@@ -44,7 +44,7 @@ func TestReadmeFirstScreen(t *testing.T) {
 	if err := terminal.Wait(); err != nil {
 		t.Error(err)
 	}
-	checkMentions(t, screen.String(), `(?s)hello from Go.*the validator rejected it.*Approve ok.*│.* shipped.*Run \S+ succeeded`)
+	checkMentions(t, screen.String(), `(?s)hello from C.*the validator rejected it.*Approve ok.*│.* shipped.*Run \S+ succeeded`)
 }
 
 // tutorialStep is a command, with its exit status and the lines that the page shows of its output.
