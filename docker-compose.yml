@@ -115,6 +115,7 @@ services:
     command: [sh, /deploy/worker.sh]
     restart: unless-stopped
     init: true
+    stop_grace_period: 30s # an effect that is under way gets time to finish
     network_mode: host
     # No capability and no root. A step's sandbox is a user namespace with mounts and a /proc of its
     # own, which Docker's stock profiles and masked paths forbid.

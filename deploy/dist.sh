@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Packs a built checkout as an archive and a Debian package, with their checksums.
 #
-#   bash deploy/dist.sh VERSION FOLDER
+#   bash deploy/dist.sh VERSION FOLDER      COMPRESSION is the gzip level, by default 6
 set -euo pipefail
 version=${1#v}
 mkdir -p "$2"
@@ -19,7 +19,8 @@ package=autonomic_${version}_$arch.deb
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 export SOURCE_DATE_EPOCH
 
-tar --create --gzip --file "$out/$archive.tar.gz" --transform "s|^|$archive/|S" \
+level=${COMPRESSION:-6}
+tar --create --use-compress-program "gzip -n -$level" --file "$out/$archive.tar.gz" --transform "s|^|$archive/|S" \
   --sort=name --owner=0 --group=0 --numeric-owner --mode=u+w,go-w,a+rX --mtime="@$SOURCE_DATE_EPOCH" \
   bin/autonomic deploy/install.sh deploy/autonomic.service README.md CHANGELOG.md LICENSE docs examples
 
@@ -41,7 +42,7 @@ Description: local-first engine that lets AI agents work without being trusted
  dependency gate, a syntax-tree check of generated code and a sandbox per node.
 CONTROL
 chmod -R u+w,go-w,a+rX "$stage"
-dpkg-deb --root-owner-group -Zgzip --build "$stage" "$out/$package" >/dev/null
+dpkg-deb --root-owner-group -Zgzip "-z$level" --build "$stage" "$out/$package" >/dev/null
 
 cd "$out"
 sha256sum "$archive.tar.gz" "$package" | tee SHA256SUMS
