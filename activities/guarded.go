@@ -81,11 +81,7 @@ func (s *step) act(ctx context.Context, a *action) (*record.Result, error) {
 	if err := context.Cause(ctx); err != nil {
 		return nil, err
 	}
-	err = s.Append(record.Entry{Kind: record.NodeStarted, Key: s.key, Start: &record.Start{
-		Action: s.masker().String(a.text), Sandbox: a.plan.Sandbox, Network: s.node.Network, Secrets: s.node.Secrets,
-		Effect: a.plan.Effect, Rescan: s.rescanAfter(a), Approvals: approvals,
-	}})
-	if err != nil {
+	if err := s.journalStart(a, approvals); err != nil {
 		return nil, err
 	}
 
@@ -102,6 +98,18 @@ func (s *step) act(ctx context.Context, a *action) (*record.Result, error) {
 		return result, nil
 	}
 	return result, err
+}
+
+// journalStart waits for the disk unless the step is one that, after a power cut, would simply run again.
+func (s *step) journalStart(a *action, approvals []string) error {
+	entry := record.Entry{Kind: record.NodeStarted, Key: s.key, Start: &record.Start{
+		Action: s.masker().String(a.text), Sandbox: a.plan.Sandbox, Network: s.node.Network, Secrets: s.node.Secrets,
+		Effect: a.plan.Effect, Rescan: s.rescanAfter(a), Approvals: approvals,
+	}}
+	if s.node.Kind == graph.KindRun && !a.plan.Effect && approvals == nil && entry.Start.Rescan == "" {
+		return s.AppendSoon(entry)
+	}
+	return s.Append(entry)
 }
 
 func (s *step) withTimeouts(ctx context.Context, a *action) (context.Context, context.CancelFunc) {

@@ -1,7 +1,5 @@
 package config
 
-import "errors"
-
 // Immune is the [immune] table: the dependency gate.
 type Immune struct {
 	// OSVScanEnabled turns the gate on. The default is true.
@@ -26,7 +24,7 @@ func (i *Immune) defaults(*Config) {
 func (i *Immune) check(c *Config) error {
 	i.OSVCacheDir = c.Expand(i.OSVCacheDir)
 	if !(i.OSVMaxAgeDays >= 0 && i.OSVMaxAgeDays <= 36500) {
-		return errors.New("immune.osv_max_age_days must be between 0 and 36500")
+		return bad("immune.osv_max_age_days", "%v is out of range; use 0 to 36500", i.OSVMaxAgeDays)
 	}
 	return checkURL("immune.osv_url", i.OSVURL)
 }

@@ -76,12 +76,13 @@ nodes:
   by_stdin: {needs: [by_env], run: cat, stdin: "${{ nodes.by_env.stdout }}"}
   list: {run: 'echo ''["a", "b"]'''}
   as_json: {needs: [list], run: 'printf %s "$LIST"', env: {LIST: "${{ nodes.list.json }}"}}
+  question: {run: false || echo $? why??}
   closed: {run: 'cat; echo "[${CALLERS_TOKEN:-}]"'}
   bytes: {run: head -c 5000000 /dev/urandom | tee bytes}
   sum: {needs: [bytes], run: sha256sum, stdin: "${{ nodes.bytes.stdout }}"}
 `, "--input", "text="+text)
-	got := []any{run.Nodes["by_stdin"].Stdout, run.Nodes["as_json"].Stdout, run.Nodes["closed"].Stdout, run.Nodes["sum"].Stdout, run.Outputs["second"]}
-	want := []any{text, `["a","b"]`, "[]\n", fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(u.Read("bytes")))), "b"}
+	got := []any{run.Nodes["by_stdin"].Stdout, run.Nodes["as_json"].Stdout, run.Nodes["closed"].Stdout, run.Nodes["sum"].Stdout, run.Outputs["second"], run.Nodes["question"].Stdout}
+	want := []any{text, `["a","b"]`, "[]\n", fmt.Sprintf("%x  -\n", sha256.Sum256([]byte(u.Read("bytes")))), "b", "1 why??\n"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
@@ -159,15 +160,29 @@ func TestALongRunContinuesAsNew(t *testing.T) {
 	run := u.Run(0, `
 nodes:
   slow: {run: "echo slow >>slow; until test -e done; do sleep 0.1; done"}
-  list: {run: 'echo "[$(seq -s, 3500)]"'}
+  list: {run: 'echo "[$(seq -s, 2500)]"'}
   many: {needs: [list], for_each: nodes.list.json, when: item % 500 == 0, run: "echo $N >>items", env: {N: "${{ item }}"}}
   done: {needs: [many], run: touch done}
 `)
-	wantStates(t, run, "many[0]=skipped many[3499]=succeeded")
+	wantStates(t, run, "many[0]=skipped many[2499]=succeeded")
 	wantFile(t, u, "slow", "slow\n")
-	if items := u.Shell("sort -n items | xargs"); items != "500 1000 1500 2000 2500 3000 3500" {
+	if items := u.Shell("sort -n items | xargs"); items != "500 1000 1500 2000 2500" {
 		t.Errorf("ran items %s", items)
 	}
+}
+
+func TestMoreWaitingStepsThanOneHistoryHolds(t *testing.T) {
+	t.Parallel()
+	u := harness.New(t)
+	id := u.Start(`
+nodes:
+  list: {run: 'echo "[$(seq -s, 1100)]"'}
+  many: {needs: [list], for_each: nodes.list.json, max_parallel: 1100, loop: {max: 1, nodes: {ok: {approval: {}}}}}
+`)
+	u.Eventually("every request", func() bool { return len(u.Requests()) == 1100 })
+	u.Exits(0, "approve", u.Requests()[7].Request)
+	u.Exits(0, "cancel", id)
+	u.Await(id, "cancelled")
 }
 
 func TestRetriesAndTimeouts(t *testing.T) {

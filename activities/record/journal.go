@@ -24,7 +24,10 @@ type Journal struct {
 
 	// syncing lets one fdatasync serve every step that is waiting for it.
 	syncing sync.Mutex
+	delayed *time.Timer
 }
+
+const syncDelay = 20 * time.Millisecond
 
 // Create starts a run's record. The snapshot is stored as the header's.
 func (s *Store) Create(header Header, snapshot any) (*Journal, error) {
@@ -72,6 +75,7 @@ func (s *Store) openJournal(view *View) (*Journal, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	j := &Journal{store: s, file: file, head: head, view: view, changed: make(chan struct{})}
+	j.delayed = time.AfterFunc(syncDelay, func() { _ = j.sync() }) // the next write meets the same fault
 	if info, err := file.Stat(); err != nil || info.Size() > view.offset {
 		if err := file.Truncate(view.offset); err != nil {
 			return nil, errors.Join(err, j.Close())
@@ -81,7 +85,10 @@ func (s *Store) openJournal(view *View) (*Journal, error) {
 }
 
 // Close releases the journal's files.
-func (j *Journal) Close() error { return errors.Join(j.file.Close(), j.head.Close()) }
+func (j *Journal) Close() error {
+	j.delayed.Stop()
+	return errors.Join(j.sync(), j.file.Close(), j.head.Close())
+}
 
 // Header and Dir never change, so they need no lock.
 func (j *Journal) Header() *Header { return &j.view.Header }
@@ -124,6 +131,18 @@ func (j *Journal) Changed() <-chan struct{} {
 // Append writes entries and returns once they are synced.
 func (j *Journal) Append(entries ...Entry) error {
 	return j.Update(func(*View) []Entry { return entries })
+}
+
+// AppendSoon writes an entry, which outlives this process from then on. It is synced with the next
+// one, or after syncDelay.
+func (j *Journal) AppendSoon(entry Entry) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if err := j.write([]Entry{entry}); err != nil {
+		return &WriteError{err}
+	}
+	j.delayed.Reset(syncDelay)
+	return nil
 }
 
 // Update appends the entries that decide returns, with no other write in between.

@@ -4,6 +4,7 @@ package main
 import (
 	"os"
 
+	_ "autonomic/cmd/autonomic/startup"
 	"autonomic/starter"
 )
 

@@ -201,7 +201,7 @@ func TestTwoHundredRunsAtOnce(t *testing.T) {
 	}
 }
 
-func TestStartIsEagerAndGetsOurTaskTimeout(t *testing.T) {
+func TestStartIsEager(t *testing.T) {
 	b := open(t, t.TempDir(), freePorts)
 	started, err := b.Client.WorkflowService().StartWorkflowExecution(t.Context(), &workflowservice.StartWorkflowExecutionRequest{
 		Namespace: "default", WorkflowId: "eager", WorkflowType: &workflowType, TaskQueue: &taskQueue, RequestEagerExecution: true,
