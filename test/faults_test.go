@@ -36,7 +36,7 @@ nodes:
       nodes:
         ask: {prompt: {text: "Pass ${{ pass }}", output: patch}}
         apply: {needs: [ask], patch: nodes.ask.text}
-        check: {needs: [apply], run: 'cmp a b; sleep 0.0$PASS; echo 2-pass$PASS >>$LEDGER', env: {PASS: "${{ pass }}"}}
+        check: {needs: [apply], run: 'cmp a.txt b.txt; sleep 0.0$PASS; echo 2-pass$PASS >>$LEDGER', env: {PASS: "${{ pass }}"}}
   slow: {needs: [first], run: sleep 0.5}
   items: {needs: [work, slow], for_each: [1, 2, 3], run: 'echo 3-item >>$LEDGER'}
   ok: {needs: [items], approval: {for: publish}}
@@ -44,7 +44,7 @@ nodes:
   last: {needs: [publish], run: 'echo 6-last >>$LEDGER'}
 `
 
-const chaosPatch = "a\n<<<<<<< SEARCH\nend\n=======\nline\nend\n>>>>>>> REPLACE\nb\n<<<<<<< SEARCH\nend\n=======\nline\nend\n>>>>>>> REPLACE\n"
+const chaosPatch = "a.txt\n<<<<<<< SEARCH\nend\n=======\nline\nend\n>>>>>>> REPLACE\nb.txt\n<<<<<<< SEARCH\nend\n=======\nline\nend\n>>>>>>> REPLACE\n"
 
 // chaos drives runs of chaosFlow as a person would, whenever the engine answers.
 type chaos struct {
@@ -68,8 +68,8 @@ func newChaos(t *testing.T, u *harness.User) *chaos {
 func (c *chaos) start() {
 	c.started++
 	name := fmt.Sprint("run", c.started)
-	c.Write(name+"/a", "end\n")
-	c.Write(name+"/b", "end\n")
+	c.Write(name+"/a.txt", "end\n")
+	c.Write(name+"/b.txt", "end\n")
 	c.model.Script(slices.Repeat([]model.Reply{model.Say(chaosPatch)}, 30)...)
 	result := c.Try("run", c.flow, "--detach", "--workspace", name, "--input", "ledger="+filepath.Join(c.ledgers, name))
 	if result.Exit == 0 {
@@ -125,8 +125,8 @@ func (c *chaos) verify(id, name string) {
 		got != "1-first 2-pass1 2-pass2 2-pass3 3-item 4-approved 5-published 6-last" {
 		c.t.Errorf("run %s, in %d starts, did: %s", id, starts, all)
 	}
-	wantFile(c.t, c.User, name+"/a", "line\nline\nline\nend\n")
-	wantFile(c.t, c.User, name+"/b", "line\nline\nline\nend\n")
+	wantFile(c.t, c.User, name+"/a.txt", "line\nline\nline\nend\n")
+	wantFile(c.t, c.User, name+"/b.txt", "line\nline\nline\nend\n")
 	if files, _ := os.ReadDir(c.Path(name)); len(files) != 2 {
 		c.t.Errorf("run %s left %v", id, files)
 	}

@@ -94,8 +94,8 @@ func TestTemporalsToolsMeetTheSameGuards(t *testing.T) {
 	} {
 		signalApproval(t, u, id, fmt.Sprintf(payload, request))
 	}
-	u.Eventually("four refusals", func() bool {
-		return strings.Count(u.Read(filepath.Join(u.Home, "runs", id, "journal")), "decision_refused") >= 4
+	u.Eventually("five refusals", func() bool {
+		return strings.Count(u.Read(filepath.Join(u.Home, "runs", id, "journal")), "decision_refused") == 5
 	})
 	u.Await(id, "waiting_approval")
 	viaTemporal(t, u, "cancel", "--workflow-id", id)

@@ -1,68 +1,55 @@
 package workflows
 
 import (
-	"cmp"
-	"maps"
-	"slices"
-	"strings"
-
+	"go.temporal.io/sdk/converter"
 	"go.temporal.io/sdk/workflow"
 )
 
-const describedWaits = 50
-
-// listen passes signals and cancellation on to the worker, and wakes the steps that they concern.
-func (r *run) listen(ctx, cancellable workflow.Context) {
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		for approvals := workflow.GetSignalChannel(ctx, ApprovalSignal); ; {
-			var approval Approval
-			approvals.Receive(ctx, &approval)
-			var settled bool
-			r.calls++
-			r.fail(r.local(ctx, summary("decision on "+approval.Request), &settled, DecideActivity, Answer{Run: r.id, Approval: approval}))
-			if settled {
-				r.settled[approval.Request] = r.tick()
-			}
-		}
-	})
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		for wakes := workflow.GetSignalChannel(ctx, WakeSignal); ; r.woken = r.tick() {
-			wakes.Receive(ctx, nil)
-		}
-	})
-
-	told := false
-	r.cancelling = func() bool { return cancellable.Err() != nil && !told }
-	workflow.Go(ctx, func(ctx workflow.Context) {
-		r.await(ctx, r.cancelling)
-		r.fail(r.local(ctx, "cancel the run", nil, CancelActivity, Step{Run: r.id}))
-		told = true
-		r.woken = r.tick()
-	})
+// signals is what reaches a run from outside.
+type signals struct {
+	approvals, wakes workflow.ReceiveChannel
+	cancellable      workflow.Context
+	// deciding is set while the worker has a decision. It gets them in order, as the first wins.
+	deciding, cancelled bool
 }
 
-// wait pauses a step. asked is the clock from before the worker was asked, so that no wake is missed.
-func (r *run) wait(ctx workflow.Context, key string, wait *Wait, asked int) {
-	r.waits[key] = wait.Summary
-	r.describe(ctx)
-	woken := func() bool { return max(r.settled[wait.Request], r.woken) > asked }
-	// Even a wait with no end has a timer, which shows it in the Web UI's timeline.
-	_, _ = workflow.AwaitWithOptions(ctx, workflow.AwaitOptions{
-		Timeout:      cmp.Or(max(wait.For, 0), forever),
-		TimerOptions: workflow.TimerOptions{Summary: summary(strings.ReplaceAll(wait.Summary, "`", ""))},
-	}, woken)
-	delete(r.waits, key)
-	r.describe(ctx)
+func listen(ctx, cancellable workflow.Context) signals {
+	return signals{
+		approvals: workflow.GetSignalChannel(ctx, ApprovalSignal), wakes: workflow.GetSignalChannel(ctx, WakeSignal),
+		cancellable: cancellable,
+	}
 }
 
-// describe shows in the Web UI what the run waits for.
-func (r *run) describe(ctx workflow.Context) {
-	if len(r.waits) > describedWaits {
+func (s *signals) cancelling() bool { return s.cancellable.Err() != nil && !s.cancelled }
+
+func (s *signals) arrived() bool {
+	return s.cancelling() || s.wakes.Len() > 0 || !s.deciding && s.approvals.Len() > 0
+}
+
+// passSignalsOn tells the worker of decisions and cancellation, and wakes the steps that they concern.
+func (r *run) passSignalsOn() {
+	s := &r.signals
+	for s.wakes.ReceiveAsync(nil) {
+		r.wake("")
+	}
+	if s.cancelling() {
+		s.cancelled = true
+		r.call("cancel the run", CancelActivity, Step{Run: r.id}, nil, func() { r.wake("") })
+	}
+	var payload converter.RawValue
+	if s.deciding || !s.approvals.ReceiveAsync(&payload) {
 		return
 	}
-	var lines []string
-	for _, line := range slices.Compact(slices.Sorted(maps.Values(r.waits))) {
-		lines = append(lines, "- "+line)
+	var approval Approval
+	if converter.GetDefaultDataConverter().FromPayload(payload.Payload(), &approval) != nil {
+		approval.Approve = nil // the worker records why it is refused
 	}
-	workflow.SetCurrentDetails(ctx, strings.Join(lines, "\n"))
+	var settled bool
+	s.deciding = true
+	r.calls++
+	r.call(summary("decision on "+approval.Request), DecideActivity, Answer{Run: r.id, Approval: approval}, &settled, func() {
+		if s.deciding = false; settled {
+			r.wake(approval.Request)
+		}
+	})
 }

@@ -2,121 +2,112 @@ package workflows
 
 import (
 	"cmp"
-	"strconv"
+	"slices"
+	"strings"
 	"time"
 
 	"go.temporal.io/sdk/workflow"
 )
 
-// HeartbeatTimeout is how long a step may go unheard of before Temporal gives it to a worker again.
-const HeartbeatTimeout = 10 * time.Second
+const (
+	// HeartbeatTimeout is how long a step may go unheard of before Temporal gives it to a worker again.
+	HeartbeatTimeout = 10 * time.Second
 
-// step takes one step to its end. The caller has counted it as busy.
-func (r *run) step(ctx workflow.Context, key string) *Outcome {
-	request := ""
-	for again := false; ; again = true {
-		asked := r.clock
-		outcome := r.advance(ctx, key)
-		if again || outcome.State != "" {
-			r.calls++
-		}
-		if request != "" && (outcome.Wait == nil || outcome.Wait.Request != request) {
-			// A rescan or a timeout closes a request with no signal, and other steps may wait on it.
-			r.settled[request], request = r.tick(), ""
-		}
-		r.busy--
-		switch {
-		case outcome.State != "":
-			return &outcome
-		case outcome.Wait != nil:
-			request = outcome.Wait.Request
-			r.wait(ctx, key, outcome.Wait, asked)
-		case outcome.Enter != nil:
-			r.enter(ctx, key, outcome.Enter)
-		}
-		r.busy++
-	}
+	describedWaits = 50
+)
+
+// step is one execution of a node that has begun and not ended.
+type step struct {
+	key string
+	// graph holds it, at this position. It is nil for the run itself.
+	graph    *graph
+	position int
+	// known is set once this execution has had an outcome of it.
+	known bool
+	// wait is its latest, until the next outcome.
+	wait      *Wait
+	stopTimer func()
 }
 
 // advance has the worker take a step as far as it can go. A local activity starts it, because
 // that costs no round trip; if it takes long, a heartbeating activity attaches to it.
-func (r *run) advance(ctx workflow.Context, key string) (outcome Outcome) {
-	r.await(ctx, func() bool { return !r.task.ending && !r.full(ctx) && r.broken == nil })
-	r.fail(r.task.makeRoom(ctx))
-	step, name := Step{Run: r.id, Key: key}, summary(cmp.Or(key, "the run"))
-	err := r.local(ctx, name, &outcome, stepActivityFor(key), step)
-	if err == nil && outcome.Running {
-		outcome = Outcome{}
-		err = workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+func (r *run) advance(s *step) {
+	var outcome, later Outcome
+	asked, arg, name := r.clock, Step{Run: r.id, Key: s.key}, summary(cmp.Or(s.key, "the run"))
+	r.busy++
+	r.call(name, stepActivityFor(s.key), arg, &outcome, func() {
+		if !outcome.Running {
+			r.follow(s, &outcome, asked)
+			return
+		}
+		r.await(workflow.ExecuteActivity(workflow.WithActivityOptions(r.ctx, workflow.ActivityOptions{
 			StartToCloseTimeout: forever,
 			HeartbeatTimeout:    HeartbeatTimeout,
 			RetryPolicy:         patientRetries(),
 			Summary:             name,
-		}), AttachActivity, step).Get(ctx, &outcome)
-	}
-	r.fail(err)
-	return outcome
+		}), AttachActivity, arg), &later, func() { r.follow(s, &later, asked) })
+	})
 }
 
-func (r *run) fail(err error) {
-	if r.broken == nil {
-		r.broken = err
+// follow does what an outcome says. asked is the clock from before the worker was asked, so that no wake is missed.
+func (r *run) follow(s *step, outcome *Outcome, asked int) {
+	r.busy--
+	if s.known || outcome.State != "" {
+		r.calls++
+	}
+	if s.wait != nil && s.wait.Request != "" && (outcome.Wait == nil || outcome.Wait.Request != s.wait.Request) {
+		r.wake(s.wait.Request) // a rescan or a timeout closes a request with no signal, and other steps may wait on it
+	}
+	s.known, s.wait = true, outcome.Wait
+	switch {
+	case outcome.State != "" && s.graph == nil:
+		r.last = outcome
+	case outcome.State != "":
+		r.leave(s)
+	case outcome.Enter != nil:
+		r.graphs = append(r.graphs, newGraph(s, outcome.Enter))
+	case s.wait == nil || max(r.settled[s.wait.Request], r.settled[""]) > asked:
+		r.due = append(r.due, s)
+	default:
+		r.pause(s)
 	}
 }
 
-// summary fits the 400 bytes that the server allows.
-func summary(text string) string {
-	if runes := []rune(text); len(runes) > 80 {
-		return "…" + string(runes[len(runes)-79:])
-	}
-	return text
+// pause sets a timer even for a wait with no end, which shows it in the Web UI's timeline.
+func (r *run) pause(s *step) {
+	ctx, stop := workflow.WithCancel(r.ctx)
+	r.waiting, s.stopTimer = append(r.waiting, s), stop
+	wait, label := s.wait, summary(strings.ReplaceAll(s.wait.Summary, "`", ""))
+	timer := workflow.NewTimerWithOptions(ctx, cmp.Or(max(wait.For, 0), forever), workflow.TimerOptions{Summary: label})
+	r.pending = append(r.pending, pending{timer, func() {
+		r.resume(func(other *step) bool { return other.wait == wait })
+	}})
 }
 
-// enter runs the steps inside a step, each as soon as those before it have ended and there is room.
-func (r *run) enter(ctx workflow.Context, key string, inside *Enter) {
-	var items []int
-	for _, span := range inside.Items {
-		for i := span.From; i < span.To; i++ {
-			items = append(items, i)
-		}
-	}
-	count := len(inside.Nodes) + len(items)
-	blockers, followers := make([]int, count), make([][]int, count)
-	for i, node := range inside.Nodes {
-		blockers[i] = len(node.After)
-		for _, before := range node.After {
-			followers[before] = append(followers[before], i)
-		}
-	}
-	var ready []int
-	for i := range count {
-		if blockers[i] == 0 {
-			ready = append(ready, i)
-		}
-	}
-	keyOf := func(i int) string {
-		if items != nil {
-			return key + "[" + strconv.Itoa(items[i]) + "]"
-		}
-		return inside.Prefix + inside.Nodes[i].ID
-	}
+// wake has the steps that wait on a request look again, or with "" every step that waits.
+func (r *run) wake(request string) {
+	r.clock++
+	r.settled[request] = r.clock
+	r.resume(func(s *step) bool { return request == "" || s.wait.Request == request })
+}
 
-	underWay, limit := 0, cmp.Or(inside.Parallel, count)
-	for range count {
-		r.await(ctx, func() bool { return len(ready) > 0 && underWay < limit && r.busy < r.parallel })
-		next := ready[0]
-		ready = ready[1:]
-		underWay++
-		r.busy++
-		workflow.Go(ctx, func(ctx workflow.Context) {
-			r.step(ctx, keyOf(next))
-			underWay--
-			for _, follower := range followers[next] {
-				if blockers[follower]--; blockers[follower] == 0 {
-					ready = append(ready, follower)
-				}
-			}
-		})
+func (r *run) resume(concerned func(*step) bool) {
+	r.waiting = slices.DeleteFunc(r.waiting, func(s *step) bool {
+		if !concerned(s) {
+			return false
+		}
+		s.stopTimer()
+		r.due = append(r.due, s)
+		return true
+	})
+}
+
+// describe shows in the Web UI what the run waits for.
+func (r *run) describe() {
+	var lines []string
+	for _, s := range r.waiting[:min(len(r.waiting), describedWaits)] {
+		lines = append(lines, "- "+s.wait.Summary)
 	}
-	r.await(ctx, func() bool { return underWay == 0 })
+	slices.Sort(lines)
+	workflow.SetCurrentDetails(r.ctx, strings.Join(slices.Compact(lines), "\n"))
 }

@@ -22,19 +22,20 @@ type task struct {
 	ending bool
 }
 
-// makeRoom counts a local activity that is about to begin, and first ends a task that has gone on too long.
-func (t *task) makeRoom(ctx workflow.Context) error {
+// isOver counts a local activity that is about to begin, and reports whether the task has gone on too long for it.
+func (t *task) isOver(ctx workflow.Context) bool {
 	if event := workflow.GetInfo(ctx).GetCurrentHistoryLength(); event != t.event {
 		*t = task{event: event, began: workflow.Now(ctx)}
 	}
-	if t.calls++; t.calls < callsPerTask && workflow.Now(ctx).Sub(t.began) < timePerTask {
-		return nil
-	}
-	t.ending = true
-	defer func() { t.ending = false }()
-	// A timer would do, but an outside server may fire it a second late.
-	return workflow.ExecuteActivity(workflow.WithActivityOptions(ctx, workflow.ActivityOptions{
+	t.calls++
+	return t.calls > callsPerTask || workflow.Now(ctx).Sub(t.began) > timePerTask
+}
+
+// checkpoint ends the task. A timer would do, but an outside server may fire it a second late.
+func (r *run) checkpoint() {
+	r.task.ending = true
+	r.await(workflow.ExecuteActivity(workflow.WithActivityOptions(r.ctx, workflow.ActivityOptions{
 		StartToCloseTimeout: HeartbeatTimeout,
 		RetryPolicy:         patientRetries(),
-	}), CheckpointActivity).Get(ctx, nil)
+	}), CheckpointActivity), nil, func() { r.task.ending = false })
 }

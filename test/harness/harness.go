@@ -187,7 +187,7 @@ func (u *User) Eventually(what string, holds func() bool) {
 	u.T.Helper()
 	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
-			u.T.Fatalf("gave up waiting for %s\nengine.log: %s", what, u.Read(filepath.Join(u.Home, "engine.log")))
+			u.T.Fatalf("gave up waiting for %s\nengine.log: %.4000s", what, u.Read(filepath.Join(u.Home, "engine.log")))
 		}
 	}
 }
