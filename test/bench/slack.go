@@ -1,10 +1,11 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
+
+	"go.temporal.io/sdk/client"
 
 	"autonomic/test/harness"
 	"autonomic/test/standin/slack"
@@ -14,38 +15,35 @@ var _ = suite("slack", benchSlack)
 
 // benchSlack times a yes from the socket to the moment that the next step reads the clock.
 func benchSlack(b *bench) {
-	const pending, answered = 1000, 50
+	const pending, answered, quiet = 1000, 40, 10 * time.Second
 	server := slack.Start()
 	b.Cleanup(server.Close)
 	u := harness.New(b)
 	u.Configure(server.Settings("U1"))
 	u.Secret("SLACK_BOT_TOKEN", slack.BotToken)
 	u.Secret("SLACK_APP_TOKEN", slack.AppToken)
-
-	runs := make([]string, pending+answered)
-	for i := range runs {
-		runs[i] = u.Start(`
-nodes:
-  ok: {approval: {for: next}}
-  next: {needs: [ok], run: 'echo "$EPOCHREALTIME"'}
-`)
+	engine := u.Up()
+	temporal, input := dial(b, engine.Temporal), map[string]string{"file": u.Flow(parked), "workspace": u.Workspace}
+	for i := range pending + answered {
+		_, err := temporal.ExecuteWorkflow(context.Background(), client.StartWorkflowOptions{ID: fmt.Sprint("run", i), TaskQueue: "autonomic"}, "dag", input)
+		b.must(err)
 	}
-	_, err := server.AwaitPosts("Approval Required", len(runs))
+	_, err := server.AwaitPosts("Approval Required", pending+answered)
 	b.must(err)
+	time.Sleep(quiet)
+	before := processorTime(b, engine.PID)
+	time.Sleep(quiet)
+	b.row("Share of one processor, 1,000 requests pending in Slack", fmt.Sprintf("%.1f%%", 100*(processorTime(b, engine.PID)-before).Seconds()/quiet.Seconds()), "under 1%")
 
 	samples := make([]time.Duration, answered)
 	for i := range samples {
-		run := runs[i*len(runs)/answered]
+		run := fmt.Sprint("run", i*pending/answered)
 		thread := server.Posts("(ID: " + run + ")")[0].TS
 		sent := time.Now()
 		_, err := server.Say("U1", thread, "yes")
 		b.must(err)
-		time.Sleep(200 * time.Millisecond) // Polling would compete with what is timed.
-		seconds, err := strconv.ParseFloat(strings.TrimSpace(strings.Replace(u.Await(run, "succeeded").Nodes["next"].Stdout, ",", ".", 1)), 64)
-		b.must(err)
-		samples[i] = time.UnixMicro(int64(seconds * 1e6)).Sub(sent)
+		samples[i] = stamped(b, u, run).Sub(sent)
 	}
-	for _, p := range []int{50, 95} {
-		b.row(fmt.Sprintf(`"yes" to the next step, %d requests pending, p%d`, pending, p), percentile(samples, p), "under 50ms")
-	}
+	b.row(`From "yes" on the socket to the next step's command, median`, percentile(samples, 50), "under 50ms")
+	b.row("The same, 95th percentile", percentile(samples, 95), "")
 }

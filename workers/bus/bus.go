@@ -29,8 +29,8 @@ import (
 const (
 	// startDelay keeps the server's start out of the way of the engine's first run.
 	startDelay = 500 * time.Millisecond
-	// gather is how long events collect before they are stored together.
-	gather = 10 * time.Millisecond
+	// gather is how long events collect before they are stored together, which costs far less than one by one.
+	gather = 100 * time.Millisecond
 	// batchSize stays below the client's limit on unacknowledged messages.
 	batchSize = 1000
 	patience  = 30 * time.Second
