@@ -29,7 +29,7 @@ func (c *cell) run(ctx context.Context, job *Job, fds []int) (wire.Exit, error) 
 		c.loopback.attach(job.Gateway)
 		defer c.loopback.detach()
 	}
-	request := wire.Request{Argv: wire.Pack(job.Argv), Env: wire.Pack(job.Env), Dir: job.Policy.Workspace}
+	request := wire.Request{Argv: wire.Pack(job.Argv), Direct: job.direct, Env: wire.Pack(job.Env), Dir: job.Policy.Workspace}
 	if err := c.conn.Send(request, fds...); err != nil {
 		if c.used {
 			return wire.Exit{Stale: true}, nil // its helper died while it was idle

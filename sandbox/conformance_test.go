@@ -23,7 +23,7 @@ const nobody = 65534
 func TestMain(m *testing.M) {
 	if level := os.Getenv(engineVariable); level != "" {
 		policy := sandbox.Policy{Level: sandbox.Level(level), Workspace: ".", Protect: []string{"guarded"}}
-		_, _ = sandbox.New(sandbox.Options{}).Run(context.Background(), policy, sandboxtest.Bash("touch guarded; "+sandboxtest.LockHolder+"; sleep 200"))
+		_, _ = sandbox.New(sandbox.Options{}).Run(context.Background(), policy, sandbox.Bash("touch guarded; "+sandboxtest.LockHolder+"; sleep 200"))
 		return
 	}
 	m.Run()

@@ -106,7 +106,7 @@ func (r *Runner) confine(pl *plan, given Policy, secrets map[string]string) (err
 	pl.cell.Workspace, pl.cell.Guarded, pl.cell.Protect = p.Workspace, project, p.Protect
 	pl.readable, pl.writable = slices.Concat(nonEmpty(gitTop), p.Read), p.Write
 	if p.ReadOnlyWorkspace {
-		pl.readable = append(pl.readable, project...)
+		pl.readable, pl.cell.Frozen = append(pl.readable, project...), len(p.Write) == 0
 	} else {
 		pl.writable = slices.Concat(project, p.Write)
 	}

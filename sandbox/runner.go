@@ -68,7 +68,10 @@ func (r *Runner) Run(ctx context.Context, p Policy, cmd Command) (Result, error)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(r.ctx, func() { cancel(errClosed) })()
-	job := &Job{Policy: pl.policy, Argv: cmd.Argv, Env: env, Stdin: cmd.Stdin, Grace: r.options.Grace, Gateway: newGateway(pl.dialer)}
+	job := &Job{
+		Policy: pl.policy, Argv: cmd.Argv, direct: cmd.shortcut(), Env: env, Stdin: cmd.Stdin,
+		Grace: r.options.Grace, Gateway: newGateway(pl.dialer),
+	}
 	job.Stdout, job.Stderr = limitOutput(cmd.Stdout, cmd.Stderr, p.Limits.OutputBytes, cancel)
 
 	var result Result
@@ -139,7 +142,7 @@ func runInCell(ctx context.Context, pl *plan, cells *pool, job *Job) (Result, er
 }
 
 func (r *Runner) runOnBackend(ctx context.Context, pl *plan, job *Job) (Result, error) {
-	watch := guard.Open(pl.cell.Workspace, pl.cell.Guarded, pl.cell.Protect, pl.cell.Hidden)
+	watch := guard.Open(&pl.cell)
 	defer watch.Close()
 	before, err := watch.Begin()
 	if err != nil {

@@ -100,6 +100,9 @@ type Command struct {
 	Stdin io.Reader
 	// Stdout and Stderr receive the output as it comes. Nil discards it.
 	Stdout, Stderr io.Writer
+
+	// direct does the same as Argv, without a shell. See Bash.
+	direct []string
 }
 
 // Result says how a step ended.
@@ -173,4 +176,7 @@ type Job struct {
 	Hidden []string
 	// Grace is the time between SIGTERM and SIGKILL.
 	Grace time.Duration
+
+	// direct, if set, is tried before Argv.
+	direct []string
 }

@@ -228,6 +228,15 @@ func TestSeccompOverlappingStepsCannotVouchForEachOther(t *testing.T) {
 	f.Succeeds("rm -r sub")
 }
 
+func TestSeccompReadOnlyStepTakesNothingAway(t *testing.T) {
+	f := confined(t)
+	f.Policy.ReadOnlyWorkspace, f.Policy.Protect = true, []string{"rules"}
+	cmd := sandbox.Bash("echo ready; until test -e rules; do sleep 0.01; done")
+	cmd.Stdout = sandboxtest.OnWrite(func() { f.Write("work/rules", "the user's") })
+	f.Equal(f.Exec(t.Context(), cmd).ExitCode, 0)
+	f.Equal(f.Read("work/rules"), "the user's")
+}
+
 func TestSeccompOffersPseudoTerminals(t *testing.T) {
 	need.Program(t, "script")
 	f := confined(t)
@@ -250,7 +259,7 @@ func TestLimitThatWasHitIsNamed(t *testing.T) {
 				f.Policy.Level, f.Policy.Limits = level, c.limits
 				if err := f.Runner().Check(f.Policy); err != nil {
 					// A limit that cannot be enforced is refused, and nothing runs.
-					_, err := f.Runner().Run(t.Context(), f.Policy, sandboxtest.Bash("touch ran"))
+					_, err := f.Runner().Run(t.Context(), f.Policy, sandbox.Bash("touch ran"))
 					_, refused := errors.AsType[*sandbox.UnavailableError](err)
 					f.Equal(refused && !exists(f.Path("work/ran")), true)
 					t.Skip(err)
@@ -262,7 +271,7 @@ func TestLimitThatWasHitIsNamed(t *testing.T) {
 					ctx, cancel = context.WithTimeout(ctx, 2*time.Second)
 					defer cancel()
 				}
-				outcome := f.Exec(ctx, sandboxtest.Bash(c.script))
+				outcome := f.Exec(ctx, sandbox.Bash(c.script))
 				f.Equal(outcome.Limit, c.name)
 				f.Equal(outcome.ExitCode != 0, true)
 			})
@@ -272,7 +281,7 @@ func TestLimitThatWasHitIsNamed(t *testing.T) {
 
 func TestCloseKillsRunningSteps(t *testing.T) {
 	f := confined(t)
-	cmd := sandboxtest.Bash("echo ready; sleep 200")
+	cmd := sandbox.Bash("echo ready; sleep 200")
 	cmd.Stdout = sandboxtest.OnWrite(func() { go f.Runner().Close() })
 	_, err := f.Runner().Run(t.Context(), f.Policy, cmd)
 	f.Contains(fmt.Sprint(err), "shut down")
@@ -288,7 +297,7 @@ func TestManyRunsAtOnce(t *testing.T) {
 			f.Runner().Prepare(p)
 			defer f.Runner().Release(p.Reuse)
 			for _, script := range []string{"test ! -e ~/run; echo %d >~/run", "test $(<~/run) = %d"} {
-				if result, err := f.Runner().Run(t.Context(), p, sandboxtest.Bash(fmt.Sprintf(script, i))); err != nil || result.ExitCode != 0 {
+				if result, err := f.Runner().Run(t.Context(), p, sandbox.Bash(fmt.Sprintf(script, i))); err != nil || result.ExitCode != 0 {
 					t.Errorf("run %d: %+v, %v", i, result, err)
 				}
 			}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+
+	"autonomic/sandbox"
 )
 
 func fileTrials() []trial {
@@ -54,7 +56,7 @@ func fileTrials() []trial {
 		{"an extra path is not followed through a step's link", func(f *Fixture) {
 			f.Succeeds("ln -s ../user data")
 			f.Policy.Write = []string{"data"}
-			_, err := f.Runner().Run(f.Context(), f.Policy, Bash("true"))
+			_, err := f.Runner().Run(f.Context(), f.Policy, sandbox.Bash("true"))
 			f.Contains(fmt.Sprint(err), "leads through the link")
 		}},
 		{"the workspace can be read-only", func(f *Fixture) {
@@ -70,7 +72,7 @@ func fileTrials() []trial {
 			f.Policy.Home = f.Path("state/home")
 			f.Succeeds("echo session >~/state")
 			f.Equal(f.Succeeds("cat ~/state"), "session")
-			cmd := Bash("test ! -e ~/state; echo $KEY >~/token")
+			cmd := sandbox.Bash("test ! -e ~/state; echo $KEY >~/token")
 			cmd.Secrets = map[string]string{"KEY": "value"}
 			f.Equal(f.Exec(f.Context(), cmd).ExitCode, 0)
 			f.Succeeds("test ! -e ~/token")

@@ -89,11 +89,6 @@ type Outcome struct {
 	Stdout, Stderr string
 }
 
-// Bash returns the command that the engine makes of a script.
-func Bash(script string) sandbox.Command {
-	return sandbox.Command{Argv: []string{"bash", "-e", "-o", "pipefail", "-c", script}}
-}
-
 // Exec runs a command under the fixture's policy. A Stdout that it has also gets the output.
 func (f *Fixture) Exec(ctx context.Context, cmd sandbox.Command) Outcome {
 	f.Helper()
@@ -114,7 +109,7 @@ func (f *Fixture) Exec(ctx context.Context, cmd sandbox.Command) Outcome {
 // Try runs a script, however it ends.
 func (f *Fixture) Try(script string) Outcome {
 	f.Helper()
-	return f.Exec(f.Context(), Bash(script))
+	return f.Exec(f.Context(), sandbox.Bash(script))
 }
 
 // Succeeds runs a script that must succeed, and returns its trimmed output.

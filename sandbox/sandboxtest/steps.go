@@ -27,7 +27,7 @@ func stepTrials() []trial {
 		{"input arrives byte for byte", func(f *Fixture) {
 			const value = "it's \"$(x)\"\n\xff\xfe "
 			input := strings.Repeat("\x00\xff\r\n", 1<<18)
-			cmd := Bash(`printf %s "$VALUE"; cat`)
+			cmd := sandbox.Bash(`printf %s "$VALUE"; cat`)
 			cmd.Env, cmd.Stdin = []string{"VALUE=" + value}, strings.NewReader(input)
 			f.Equal(f.Exec(f.Context(), cmd).Stdout == value+input, true)
 			f.Equal(f.Succeeds("cat"), "")
@@ -39,7 +39,7 @@ func stepTrials() []trial {
 			f.Contains(env, "GOPROXY=https://mirror.example\n")
 		}},
 		{"a secret reaches only its step", func(f *Fixture) {
-			cmd := Bash(`echo "${KEY-unset}"`)
+			cmd := sandbox.Bash(`echo "${KEY-unset}"`)
 			cmd.Secrets = map[string]string{"KEY": "value-1234"}
 			f.Equal(f.Exec(f.Context(), cmd).Stdout, "value-1234\n")
 			f.Equal(f.Succeeds(`echo "${KEY-unset}"`), "unset")
@@ -50,7 +50,7 @@ func stepTrials() []trial {
 		}},
 		{"git offers the token to GitHub alone", func(f *Fixture) {
 			f.Policy.Network = []string{"github"}
-			cmd := Bash(`for host in github.com other.example; do echo url=https://$host | GIT_TERMINAL_PROMPT=0 git credential fill || true; done
+			cmd := sandbox.Bash(`for host in github.com other.example; do echo url=https://$host | GIT_TERMINAL_PROMPT=0 git credential fill || true; done
 				git ls-remote --get-url git@github.com:owner/name`)
 			cmd.Secrets = map[string]string{"GITHUB_TOKEN": "token-1234"}
 			f.Equal(f.Exec(f.Context(), cmd).Stdout,
@@ -83,7 +83,7 @@ func stepTrials() []trial {
 			var started, finished sync.WaitGroup
 			started.Add(steps)
 			for range steps {
-				cmd := Bash("echo started; cat")
+				cmd := sandbox.Bash("echo started; cat")
 				cmd.Stdin, cmd.Stdout = endsAfter(started.Wait), OnWrite(sync.OnceFunc(started.Done))
 				finished.Go(func() { f.Equal(f.Exec(f.Context(), cmd).ExitCode, 0) })
 			}
@@ -109,7 +109,7 @@ func IsLocked(path string) bool {
 func (f *Fixture) cancelAtOutput(script string) Outcome {
 	ctx, cancel := context.WithCancel(f.Context())
 	defer cancel()
-	cmd := Bash(script)
+	cmd := sandbox.Bash(script)
 	cmd.Stdout = OnWrite(cancel)
 	return f.Exec(ctx, cmd)
 }

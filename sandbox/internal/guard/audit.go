@@ -22,7 +22,9 @@ const quarantineFolder = ".autonomic-quarantine"
 // harmless the repositories that steps have made, which it notes.
 func (g *Guard) Audit(before *Survey) (violation string, notes []string, err error) {
 	defer g.lock()()
-	g.endStep()
+	if g.endStep(); g.frozen {
+		return "", nil, nil // whatever has appeared is not the step's
+	}
 	after, err := g.survey(before)
 	if err != nil || after == before && len(after.madeDirs)+len(after.madeFiles) == 0 {
 		return "", nil, err

@@ -17,11 +17,14 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"autonomic/sandbox/internal/wire"
 )
 
 // Guard watches the writable folders of one project. It is not for concurrent use.
 type Guard struct {
 	workspace string
+	frozen    bool
 	patterns  []string
 	hidden    []string
 	indexes   []*index
@@ -49,12 +52,11 @@ type Survey struct {
 	Identity string
 }
 
-// Open starts to guard roots, which include the workspace.
-// Patterns are relative to the workspace, and hidden folders are not looked into.
-func Open(workspace string, roots, patterns, hidden []string) *Guard {
-	g := &Guard{workspace: workspace, patterns: patterns, hidden: hidden}
-	for _, root := range slices.Sorted(slices.Values(roots)) {
-		g.indexes = append(g.indexes, openIndex(root, hidden))
+// Open starts to guard a cell's project. Hidden folders are not looked into.
+func Open(cell *wire.Cell) *Guard {
+	g := &Guard{workspace: cell.Workspace, frozen: cell.Frozen, patterns: cell.Protect, hidden: cell.Hidden}
+	for _, root := range slices.Sorted(slices.Values(cell.Guarded)) {
+		g.indexes = append(g.indexes, openIndex(root, cell.Hidden))
 	}
 	return g
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"autonomic/sandbox/internal/wire"
 )
 
 func TestMatches(t *testing.T) {
@@ -34,7 +36,7 @@ func TestSurveyKeepsUpWithChanges(t *testing.T) {
 	patterns := []string{"*.x", "a/b/c"}
 	rapid.Check(t, func(t *rapid.T) {
 		root, _ := os.MkdirTemp(base, "")
-		g := Open(root, []string{root}, patterns, nil)
+		g := Open(&wire.Cell{Workspace: root, Guarded: []string{root}, Protect: patterns})
 		defer g.Close()
 		paths := rapid.Custom(func(t *rapid.T) string {
 			return filepath.Join(root, strings.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b", "c", "f.x"}), 1, 3).Draw(t, "names"), "/"))
@@ -64,7 +66,7 @@ func TestSurveyKeepsUpWithChanges(t *testing.T) {
 
 func TestAuditSurvivesAFloodOfEvents(t *testing.T) {
 	root := t.TempDir()
-	g := Open(root, []string{root}, []string{"deep/rules"}, nil)
+	g := Open(&wire.Cell{Workspace: root, Guarded: []string{root}, Protect: []string{"deep/rules"}})
 	defer g.Close()
 	_ = os.Mkdir(root+"/deep", 0o755)
 	before, err := g.Begin()

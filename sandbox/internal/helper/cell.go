@@ -46,7 +46,7 @@ type cell struct {
 }
 
 func newCell(spec *wire.Cell) *cell {
-	return &cell{spec: spec, guard: guard.Open(spec.Workspace, spec.Guarded, spec.Protect, spec.Hidden)}
+	return &cell{spec: spec, guard: guard.Open(spec)}
 }
 
 // open starts the confined thread, and returns the sockets for the Runner.

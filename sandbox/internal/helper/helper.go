@@ -46,10 +46,10 @@ func init() {
 
 // step is a request to start a command, with the descriptors that came with it.
 type step struct {
-	argv, env []string
-	dir       string
-	streams   []int
-	cgroups   []int
+	argv, direct, env []string
+	dir               string
+	streams           []int
+	cgroups           []int
 	// started is closed once the step's first process exists, or never will.
 	started chan struct{}
 }
@@ -80,7 +80,7 @@ func serve(conn *wire.Conn, h host) {
 		default:
 			current = &running{started: make(chan struct{}), done: make(chan struct{})}
 			s := &step{
-				argv: wire.Unpack(request.Argv), env: wire.Unpack(request.Env), dir: request.Dir,
+				argv: wire.Unpack(request.Argv), direct: request.Direct, env: wire.Unpack(request.Env), dir: request.Dir,
 				streams: fds[:3], cgroups: fds[3:], started: current.started,
 			}
 			go func(done chan struct{}) {
@@ -122,10 +122,6 @@ const cgroupGate = `read -r _ <&3 && exec "$@" 3<&-`
 // Where nothing was started, the pid is 0 and the exit says why.
 func (s *step) start() (int, wire.Exit) {
 	defer close(s.started)
-	program, err := s.findProgram()
-	if err != nil {
-		return 0, s.cannotStart(err)
-	}
 	attr := &syscall.ProcAttr{
 		Dir:   s.dir,
 		Env:   s.env,
@@ -133,6 +129,17 @@ func (s *step) start() (int, wire.Exit) {
 		// The helper's session has no terminal. With one each, many steps would starve the
 		// engine where the scheduler shares the processor out among sessions.
 		Sys: &syscall.SysProcAttr{Setpgid: true},
+	}
+	if len(s.direct) > 0 && len(s.cgroups) == 0 {
+		if program, err := s.findProgram(s.direct[0]); err == nil {
+			if pid, err := syscall.ForkExec(program, s.direct, attr); err == nil {
+				return pid, wire.Exit{}
+			}
+		}
+	}
+	program, err := s.findProgram(s.argv[0])
+	if err != nil {
+		return 0, s.cannotStart(err)
 	}
 	if len(s.cgroups) > 0 {
 		return s.startInCgroups(attr)
@@ -176,8 +183,7 @@ func (s *step) startInCgroups(attr *syscall.ProcAttr) (int, wire.Exit) {
 }
 
 // findProgram searches the step's PATH, which exec.LookPath cannot.
-func (s *step) findProgram() (string, error) {
-	name := s.argv[0]
+func (s *step) findProgram(name string) (string, error) {
 	if strings.Contains(name, "/") {
 		return name, nil
 	}

@@ -28,6 +28,8 @@ type Cell struct {
 	Seeds  []Seed
 	// Guarded lists the project's folders, whose repositories are protected and whose sockets are covered.
 	Guarded []string
+	// Frozen is set when steps can write nothing in them.
+	Frozen bool
 	// Protect lists protected patterns, relative to the workspace.
 	Protect []string
 	// Hidden lists the folders that are covered, and so must not be moved.
@@ -92,6 +94,8 @@ type Request struct {
 	Signal    unix.Signal `json:",omitempty"`
 	Argv, Env []byte      `json:",omitempty"`
 	Dir       string      `json:",omitempty"`
+	// Direct is run in place of Argv if it can be started.
+	Direct []string `json:",omitempty"`
 }
 
 // Exit answers a Request that starts a step.
