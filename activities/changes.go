@@ -90,7 +90,7 @@ func (s *step) inspectWithStore(ctx context.Context, store, script string, limit
 		env = append(env, "STORE="+sandbox.HomeDir)
 	}
 	var stdout, stderr bytes.Buffer
-	result, err := s.Sandbox.Run(ctx, policy, sandbox.Command{Argv: bashArgv(script), Env: env, Stdout: &stdout, Stderr: &stderr})
+	result, err := s.Sandbox.Run(ctx, policy, sandbox.Command{Argv: sandbox.Bash(script).Argv, Env: env, Stdout: &stdout, Stderr: &stderr})
 	switch {
 	case result.Limit == sandbox.LimitOutput:
 		err = errCut

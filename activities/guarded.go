@@ -88,8 +88,8 @@ func (s *step) act(ctx context.Context, a *action) (*record.Result, error) {
 	bounded, cancel := s.withTimeouts(ctx, a)
 	defer cancel()
 	result, err := a.do(bounded, s.state().StartSeq)
-	if err != nil && bounded.Err() != nil && !errors.Is(err, errUnknownOutcome) {
-		err = context.Cause(bounded)
+	if cause := context.Cause(bounded); err != nil && cause != nil && !errors.Is(err, cause) && !errors.Is(err, errUnknownOutcome) {
+		err = cause
 	}
 	if _, final := errors.AsType[*verdict](err); err != nil && a.generated && !final && !passing(err) && ctx.Err() == nil && !errors.Is(err, errUnknownOutcome) {
 		// It failed, but may have changed a manifest first.

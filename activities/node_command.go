@@ -39,10 +39,6 @@ exec node --no-warnings --experimental-strip-types --input-type=module-typescrip
 	"sql": `exec psql -X -v ON_ERROR_STOP=1 ${DATABASE_URL:+--dbname="$DATABASE_URL"} -f <(printf '%s\n' "$0")`,
 }
 
-func bashArgv(script string) []string {
-	return []string{"bash", "-e", "-o", "pipefail", "-c", "--", script}
-}
-
 // command resolves code to run in the node's sandbox, with its environment and input.
 func (s *step) command(language, code string, generated bool) (*action, error) {
 	if err := fitsArgument("the script", code, "keep it in a file"); err != nil {
@@ -50,9 +46,9 @@ func (s *step) command(language, code string, generated bool) (*action, error) {
 	}
 	a := &action{text: strings.TrimSpace(code), plan: s.node.Plan, generated: generated}
 	found := facts(validator.InspectCode(language, code, s.frame.dir))
-	command := sandbox.Command{Argv: bashArgv(code), Env: []string{"AUTONOMIC_RUN=" + s.id, "AUTONOMIC_NODE=" + record.NodeID(s.key)}}
+	command := sandbox.Bash(code)
 	if launcher, ok := interpreters[language]; ok {
-		command.Argv = append(bashArgv(launcher), code)
+		command = sandbox.Command{Argv: append(sandbox.Bash(launcher).Argv, code)}
 		found.Programs = append(found.Programs, validator.Inspect(launcher, "").Programs...)
 		a.text += "\nas " + language
 	}
@@ -69,6 +65,7 @@ func (s *step) command(language, code string, generated bool) (*action, error) {
 	}
 	a.plan.Programs = found.Programs
 
+	command.Env = []string{"AUTONOMIC_RUN=" + s.id, "AUTONOMIC_NODE=" + record.NodeID(s.key)}
 	scope := s.scope()
 	for _, name := range sortedKeys(s.node.Env) {
 		value, err := s.node.Env[name].Render(scope)
@@ -214,7 +211,7 @@ func (s *step) execute(ctx context.Context, plan graph.Plan, command sandbox.Com
 	result.Stderr, errErr = stderr.Finish()
 	switch lost := cmp.Or(outErr, errErr, flushErr); {
 	case ctx.Err() != nil && (err != nil || ran.ExitCode != 0 || !plan.Effect):
-		return result, context.Cause(ctx)
+		return result, cutShort(context.Cause(ctx), ran)
 	case errors.Is(err, vm.ErrLost):
 		return result, fmt.Errorf("%w, so %w", err, errUnknownOutcome)
 	case lost != nil && plan.Effect:
@@ -258,6 +255,17 @@ func failure(ran sandbox.Result) string {
 		text += ": a command was not found"
 	}
 	return strings.Join(append([]string{text}, ran.Denials...), "\n")
+}
+
+// cutShort adds to the cause of a command's end what may have held it up.
+func cutShort(cause error, ran sandbox.Result) error {
+	switch {
+	case ran.Violation != "" || ran.Limit != "":
+		return fmt.Errorf("%w: %s", cause, failure(ran))
+	case len(ran.Denials) > 0:
+		return fmt.Errorf("%w\n%s", cause, strings.Join(ran.Denials, "\n"))
+	}
+	return cause
 }
 
 // prepareNext boots the microVM of a node that follows this one, while this one runs.
