@@ -21,13 +21,20 @@ func (s *step) rememberAction() (*action, error) {
 		problems = append(problems, err)
 		return text
 	}
-	fact := memory.Fact{Text: render(node.Text), Scope: memory.Scope(node.Scope)}
+	fact := memory.Fact{
+		Text: s.masker().String(render(node.Text)), Scope: memory.Scope(node.Scope),
+		Source: fmt.Sprintf("run %s, node %s", s.id, record.NodeID(s.key)),
+	}
 	confidence, validFrom, invalidAt := render(node.Confidence), render(node.ValidFrom), render(node.InvalidAt)
 	if node.ExpiresIn > 0 {
 		invalidAt = node.ExpiresIn.String()
 	}
 	if err := errors.Join(append(problems, fact.SetConfidence(confidence))...); err != nil {
 		return nil, endAs(record.Failed, "%v", err)
+	}
+	keys, err := s.memoryKeys()
+	if err != nil {
+		return nil, err
 	}
 
 	a := &action{text: "remember" + detail("text", fact.Text) + detail("scope", node.Scope), plan: s.node.Plan}
@@ -41,7 +48,7 @@ func (s *step) rememberAction() (*action, error) {
 		if err := fact.SetTimes(validFrom, invalidAt, time.Now()); err != nil {
 			return nil, endAs(record.Failed, "%v", err)
 		}
-		id, err := s.storeFact(ctx, fact)
+		id, err := s.Brain.Remember(ctx, keys, fact)
 		if errors.Is(err, memory.ErrInvalid) {
 			return nil, endAs(record.Failed, "%v", err)
 		} else if err != nil {
@@ -51,17 +58,6 @@ func (s *step) rememberAction() (*action, error) {
 		return &record.Result{State: record.Succeeded, Fields: fields}, err
 	}
 	return a, nil
-}
-
-// storeFact stores a fact under this run's keys, less the workflow's secrets, and returns its id.
-// A fact that can never be stored gives memory.ErrInvalid.
-func (s *step) storeFact(ctx context.Context, fact memory.Fact) (string, error) {
-	keys, err := s.memoryKeys()
-	if err != nil {
-		return "", err
-	}
-	fact.Text, fact.Source = s.masker().String(fact.Text), fmt.Sprintf("run %s, node %s", s.id, record.NodeID(s.key))
-	return s.Brain.Remember(ctx, keys, fact)
 }
 
 // routeTask returns the facts in this run's reach that bear on a task, as text for a model.
@@ -103,5 +99,8 @@ func (w *Worker) memoryReady(node *graph.Node) error {
 	if !usesMemory(node) {
 		return nil
 	}
-	return brain.Available(w.Config)
+	if err := brain.Available(w.Config); err != nil {
+		return fmt.Errorf("%w; then run `autonomic down`, as the engine keeps the PATH that it started with", err)
+	}
+	return nil
 }

@@ -44,9 +44,6 @@ type Fact struct {
 	ValidFrom, InvalidAt time.Time
 	// Source says where it came from. Only an export shows it.
 	Source string
-	// ByModel marks a fact that a model chose to store. It cannot be global or name an id,
-	// and it does not change a fact that is there and has not expired.
-	ByModel bool
 }
 
 // SetConfidence reads Confidence from a text. An empty one leaves the default.
@@ -75,14 +72,12 @@ type record struct {
 }
 
 func (f Fact) record(keys Keys) (record, error) {
-	scope := Scope(strings.ToLower(string(cmp.Or(f.Scope, Project))))
+	scope := Scope(strings.ToLower(cmp.Or(strings.TrimSpace(string(f.Scope)), string(Project))))
 	r := record{
 		ID: f.ID, Text: strings.TrimSpace(f.Text), Place: keys.Place(scope), Confidence: *cmp.Or(f.Confidence, new(1.0)),
 		ValidFrom: optional(f.ValidFrom), InvalidAt: optional(f.InvalidAt), Source: f.Source, StoredAt: time.Now(),
 	}
 	switch {
-	case f.ByModel && (scope == Global || f.ID != ""):
-		return r, invalid("a model cannot store a global fact or choose an id; use the project or session scope")
 	case len(r.Text) > MaxTextBytes:
 		return r, invalid("the text has %d bytes and the limit is %d; split it into several facts", len(r.Text), MaxTextBytes)
 	case !utf8.ValidString(r.Text) || strings.ContainsRune(r.Text, 0):

@@ -97,6 +97,9 @@ func decodeLine(text []byte) (l line, err error) {
 	if !utf8.Valid(text) || bytes.ContainsRune(text, 0) {
 		return l, errors.New("the line is not UTF-8; save the file as UTF-8")
 	}
+	if text[0] == '[' {
+		return l, errors.New("this is a JSON array; write one fact to a line, as `jq -c '.[]'` does")
+	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	err = decoder.Decode(&l)

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"slices"
@@ -18,12 +19,8 @@ func (s *Store) Remember(ctx context.Context, keys Keys, fact Fact) (string, err
 	if err != nil {
 		return "", err
 	}
-	rule := overwrite
-	if fact.ByModel {
-		rule = keepUnexpired
-	}
 	records := []record{r}
-	_, err = s.write(ctx, records, rule)
+	_, err = s.write(ctx, records, overwrite)
 	return records[0].ID, err
 }
 
@@ -39,15 +36,12 @@ func (s *Stored) add(more Stored) {
 }
 
 // precedence settles a new fact against a stored one that has its text or id.
-type precedence func(stored record) (keep bool)
+type precedence int
 
-func overwrite(record) bool { return false }
-
-func keepStored(record) bool { return true }
-
-func keepUnexpired(stored record) bool {
-	return stored.InvalidAt == nil || stored.InvalidAt.After(time.Now())
-}
+const (
+	overwrite precedence = iota
+	keepStored
+)
 
 // row is a record with its place in the table.
 type row struct {
@@ -112,11 +106,9 @@ func (p *plan) put(d *draft) {
 // merge takes in one record, and returns the id under which its text is kept.
 func (p *plan) merge(r record, digest string, rule precedence) string {
 	twin, namesake := p.byDigest[digest], p.byID[r.ID]
-	for _, stored := range []*draft{twin, namesake} {
-		if stored != nil && rule(stored.record) {
-			p.stored.Known++
-			return stored.ID
-		}
+	if stored := cmp.Or(twin, namesake); stored != nil && rule == keepStored {
+		p.stored.Known++
+		return stored.ID
 	}
 	if namesake != nil && namesake != twin {
 		namesake.removed = true

@@ -33,20 +33,6 @@ func TestStoringTwiceKeepsOne(t *testing.T) {
 	same(t, "after the author doubted it", "", found(t, s, "port"))
 }
 
-func TestAModelCannotOverruleOrGoGlobal(t *testing.T) {
-	t.Parallel()
-	s := open(t, Options{})
-	remember(t, s,
-		Fact{ID: "rule", Text: "never push to main"}, Fact{Text: "never push to main", Confidence: new(0.0), ByModel: true},
-		Fact{ID: "doubt", Text: "push is safe", Confidence: new(0.1)}, Fact{Text: "push is safe", ByModel: true},
-	)
-	same(t, "facts", "rule", found(t, s, "push"))
-	for _, fact := range []Fact{{Text: "x", Scope: Global, ByModel: true}, {Text: "x", ID: "rule", ByModel: true}} {
-		_, err := s.Remember(t.Context(), here, fact)
-		refused(t, err, "a model cannot")
-	}
-}
-
 func TestBadFactsAreFinal(t *testing.T) {
 	now := time.Now()
 	for want, fact := range map[string]Fact{

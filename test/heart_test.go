@@ -15,9 +15,9 @@ import (
 // heartSchedule runs `temporal schedule VERB` on the heart, once there is one.
 func heartSchedule(t *testing.T, u *harness.User, verb string) (result harness.Result) {
 	t.Helper()
-	temporal, address := need.Program(t, "temporal"), u.Up().Temporal
+	need.Program(t, "temporal")
 	u.Eventually("the heart's schedule", func() bool {
-		result = u.Finish(u.Program(temporal, "schedule", verb, "--schedule-id", "autonomic-heart", "--address", address, "--output", "json"))
+		result = u.Temporal("schedule", verb, "--schedule-id", "autonomic-heart", "--output", "json")
 		return result.Exit == 0
 	})
 	return result
@@ -32,7 +32,7 @@ func beatOnce(t *testing.T, u *harness.User) string {
 		beats = regexp.MustCompile(`autonomic-heart-[^"]+`).FindAllString(heartSchedule(t, u, "describe").Stdout, -1)
 		return len(beats) > 0
 	})
-	return u.Shell("temporal workflow result --address " + u.Up().Temporal + " --workflow-id " + beats[len(beats)-1])
+	return u.Temporal("workflow", "result", "--workflow-id", beats[len(beats)-1]).Stdout
 }
 
 // ageRun moves a run's record into the last century. The engine must be down.
@@ -67,7 +67,7 @@ func TestHeartPrunesFactsAndOldRuns(t *testing.T) {
 	var kept []struct{ Text string }
 	u.JSON(0, &kept, "memory", "export")
 	exported := u.Exits(0, "memory", "export").Stdout
-	if scanSays(t, exported, "kept one", "kept two", "recent session", "paused session"); len(kept) != 4 {
+	if mustContain(t, exported, "kept one", "kept two", "recent session", "paused session"); len(kept) != 4 {
 		t.Errorf("the heart left %v", kept)
 	}
 	archives, _ := filepath.Glob(filepath.Join(u.Home, "memory", "archive", "*.jsonl.gz"))
@@ -85,8 +85,8 @@ func TestHeartPrunesFactsAndOldRuns(t *testing.T) {
 
 func TestHeartStartsNoPostgresAndFollowsItsSetting(t *testing.T) {
 	u := memoryUser(t)
-	scanSays(t, heartSchedule(t, u, "describe").Stdout, `"3600s"`)
-	scanSays(t, beatOnce(t, u), "COMPLETED")
+	mustContain(t, heartSchedule(t, u, "describe").Stdout, `"3600s"`)
+	mustContain(t, beatOnce(t, u), "COMPLETED")
 	if _, err := os.Stat(filepath.Join(u.Home, "memory")); err == nil {
 		t.Error("the heart made a memory for a user who has none")
 	}

@@ -38,7 +38,7 @@ func wantShown(t *testing.T, m *model.Server, words ...string) {
 	requests := m.Requests()
 	text := requests[len(requests)-1].Text()
 	for _, word := range words {
-		scanSays(t, text, "- deploy "+word+"\n")
+		mustContain(t, text, "- deploy "+word)
 	}
 	if strings.Count(text, "- deploy ") != len(words) {
 		t.Errorf("want only %q in:\n%s", words, text)
@@ -73,10 +73,24 @@ outputs:
 	u.Run(0, "nodes:\n"+askMemory, "--workspace", t.TempDir())
 	wantShown(t, m, "global")
 
-	u.Shell("git init -q && git -c user.name=t -c user.email=t@mail.example commit -q --allow-empty -m first")
+	u.Repository(nil)
 	u.Run(0, "workspace: worktree\nnodes:\n"+askMemory)
 	wantShown(t, m, "project", "global")
 	routes(t, u, "deploy session", "session", "--session", run.Run)
+}
+
+func TestAgentRecallsWithinItsScopeAndCap(t *testing.T) {
+	u := memoryUser(t)
+	m := model.Start(t, model.Use("recall", "task", "*"), model.Use("recall", "task", "plums"),
+		model.Use("recall", "task", "pears"), model.Use("recall", "task", "figs"), model.Say("done"))
+	u.Configure(m.Config() + "[brain]\nmax_facts_per_run = 2")
+	u.Write("facts.jsonl", `{"text": "deploy apples"}
+{"text": "deploy pears"}
+{"text": "deploy figs"}
+{"text": "deploy plums", "scope_key": "elsewhere"}`)
+	u.Exits(0, "memory", "import", "facts.jsonl", "--project", u.Workspace)
+	u.Run(0, "nodes:\n  work:\n    agent: {goal: Look around, context: apples}\n")
+	wantShown(t, m, "apples", "pears")
 }
 
 func TestNamedSessionSpansRunsOfOneProject(t *testing.T) {
@@ -91,14 +105,17 @@ func TestNamedSessionSpansRunsOfOneProject(t *testing.T) {
 	wantShown(t, m)
 	u.Run(0, named+askMemory, "--workspace", t.TempDir())
 	wantShown(t, m)
-	scanSays(t, u.Run(1, named+note, "--input", "ticket=").Error, "`session` is empty")
+	mustContain(t, u.Run(1, named+note, "--input", "ticket=").Error, "`session` is empty")
 }
 
 func TestReusedWorkflowIDGetsAFreshSession(t *testing.T) {
 	u, m := recallingUser(t, "")
+	need.Program(t, "temporal")
 	execute := func(flow string) {
-		u.Shell(fmt.Sprintf(`%s workflow execute --address %s --type dag --task-queue autonomic --workflow-id demo --input '{"file": %q, "workspace": %q}'`,
-			need.Program(t, "temporal"), u.Up().Temporal, u.Flow(flow), u.Workspace))
+		input := fmt.Sprintf(`{"file": %q, "workspace": %q}`, u.Flow(flow), u.Workspace)
+		if result := u.Temporal("workflow", "execute", "--type", "dag", "--task-queue", "autonomic", "--workflow-id", "demo", "--input", input); result.Exit != 0 {
+			t.Fatal(result)
+		}
 	}
 	execute("nodes:\n  note: {remember: {text: deploy first, scope: session}}\n" + askMemory + "    needs: [note]\n")
 	wantShown(t, m, "first")
@@ -120,7 +137,7 @@ func TestRunsCapOnFactsSurvivesACrash(t *testing.T) {
 	u.Exits(0, "approve", request.Request)
 	u.Await(id, "succeeded")
 	wantShown(t, m, "apples")
-	scanSays(t, u.Exits(0, "audit", id).Stdout, "facts were withheld")
+	mustContain(t, u.Exits(0, "audit", id).Stdout, "facts were withheld")
 	u.Run(0, "nodes:\n"+askMemory)
 	if last := m.Requests()[2].Text(); strings.Count(last, "- deploy ") != 1 {
 		t.Errorf("a new run got:\n%s", last)
@@ -142,11 +159,11 @@ nodes:
 `
 	run := u.Run(0, flow, "--input", "text=log in with "+secret)
 	exported := u.Exits(0, "memory", "export").Stdout
-	if scanSays(t, exported, "log in with", "run "+run.Run+", node note"); strings.Contains(exported, secret) {
+	if mustContain(t, exported, "log in with", "run "+run.Run+", node note"); strings.Contains(exported, secret) {
 		t.Errorf("the secret was stored: %s", exported)
 	}
-	scanSays(t, u.Run(1, flow).Error, "the text is empty")
-	scanSays(t, u.Run(1, flow, "--input", "text=a", "--input", "until=soon").Error, `invalid_at: "soon" is not a time`)
+	mustContain(t, u.Run(1, flow).Error, "the text is empty")
+	mustContain(t, u.Run(1, flow, "--input", "text=a", "--input", "until=soon").Error, `invalid_at: "soon" is not a time`)
 }
 
 func TestMemoryIsRefusedUpFrontWithoutPostgres(t *testing.T) {
@@ -154,7 +171,7 @@ func TestMemoryIsRefusedUpFrontWithoutPostgres(t *testing.T) {
 	u := harness.New(t)
 	u.Env = []string{"PATH=/usr/bin:/bin"}
 	refusal := u.Exits(2, "run", u.Flow(marksFlow("", "")+"  note: {needs: [mark], remember: done}\n"))
-	if scanSays(t, refusal.Stderr, "flow.yaml:9: node note", cluster.Install); u.Read("ran") != "" {
+	if mustContain(t, refusal.Stderr, "flow.yaml:9: node note", cluster.Install); u.Read("ran") != "" {
 		t.Error("a step ran before the refusal")
 	}
 	u.Run(0, marksFlow("", ""))
@@ -183,7 +200,7 @@ func TestRunOutlivesItsPrivatePostgres(t *testing.T) {
 	}
 	u.Write("go", "")
 	u.Await(id, "succeeded")
-	scanSays(t, u.Exits(0, "memory", "route", "deploy").Stdout, "deploy before", "deploy after")
+	mustContain(t, u.Exits(0, "memory", "route", "deploy").Stdout, "deploy before", "deploy after")
 	if u.Exits(0, "down"); !postgresIsDown(u) {
 		t.Error("Postgres outlived the engine")
 	}
@@ -238,7 +255,7 @@ func TestRunWaitsForAnOutsidePostgres(t *testing.T) {
 	cut()
 	u.Write("go", "")
 	failure := u.Await(id, "failed").Error
-	if scanSays(t, failure, "Postgres has been away", "database_url"); strings.Contains(failure, "hunter22") {
+	if mustContain(t, failure, "Postgres has been away", "database_url"); strings.Contains(failure, "hunter22") {
 		t.Errorf("the password is in %q", failure)
 	}
 	offerPostgres(t, server, dir)
@@ -253,7 +270,7 @@ func TestEngineEmbedsWhatItStoredWhileTheEndpointWasDown(t *testing.T) {
 	u, m := recallingUser(t, fmt.Sprintf("embedding_url = %q", down.URL))
 	run := u.Run(0, "nodes:\n  note: {remember: deploy needs a puppy}\n"+askMemory+"    needs: [note]\n")
 	wantShown(t, m, "needs a puppy")
-	scanSays(t, u.Exits(0, "audit", run.Run).Stdout, "full text stands in")
+	mustContain(t, u.Exits(0, "audit", run.Run).Stdout, "full text stands in")
 	u.Exits(0, "down")
 
 	url, stop, err := recall.Serve()

@@ -36,26 +36,17 @@ func scanUser(t *testing.T, records ...advisories.Record) (*harness.User, string
 	return u, folder
 }
 
-func scanSays(t *testing.T, text string, words ...string) {
-	t.Helper()
-	for _, word := range words {
-		if !strings.Contains(text, word) {
-			t.Errorf("want %q in:\n%s", word, text)
-		}
-	}
-}
-
 func TestScanCommand(t *testing.T) {
 	t.Parallel()
 	u, _ := scanUser(t,
 		advisories.New("RUSTSEC-1", "crates.io", "openssl-src", "1.1.2", "CRITICAL").With("aliases", []string{"CVE-2024-1234"}),
 		advisories.New("RUSTSEC-2", "crates.io", "mild", "", "LOW").With("summary", "\x1b[2Jclears the screen"))
-	scanSays(t, u.Exits(0, "scan", "--json").Stdout, `"packages": []`, `"findings": []`)
+	mustContain(t, u.Exits(0, "scan", "--json").Stdout, `"packages": []`, `"findings": []`)
 
 	u.Write("Cargo.toml", "[dependencies]\nopenssl-src = '=1.1.1'\nmild = '1'\nfork = {git = 'https://git.example/fork'}")
 	result := u.Exits(1, "scan", "--manifest", "Cargo.toml")
-	scanSays(t, result.Stderr, "Fetching crates.io")
-	scanSays(t, result.Stdout, "CRITICAL: openssl-src 1.1.1 (CVE-2024-1234) — aborting\n  fix:      upgrade openssl-src to 1.1.2",
+	mustContain(t, result.Stderr, "Fetching crates.io")
+	mustContain(t, result.Stdout, "CRITICAL: openssl-src 1.1.1 (CVE-2024-1234) — aborting\n  fix:      upgrade openssl-src to 1.1.2",
 		"<U+001B>[2J", "fork (in Cargo.toml): a git dependency", "Packages: 2.", "updated 0 min ago")
 
 	var report scanReport
@@ -80,9 +71,9 @@ func TestScanCommand(t *testing.T) {
 	u.Write("Cargo.toml", "[dependencies]\nopenssl-src = '=1.1.2'")
 	u.Exits(0, "scan")
 	u.Write("Cargo.toml", "[dependencies\n")
-	scanSays(t, u.Exits(2, "scan").Stderr, "Cargo.toml: line 1")
-	scanSays(t, u.Exits(2, "scan", "absent").Stderr, "cannot scan absent")
-	scanSays(t, u.Exits(2, "scan", "--manifest", u.Write("pom.xml", "")).Stderr, "not a format")
+	mustContain(t, u.Exits(2, "scan").Stderr, "Cargo.toml: line 1")
+	mustContain(t, u.Exits(2, "scan", "absent").Stderr, "cannot scan absent")
+	mustContain(t, u.Exits(2, "scan", "--manifest", u.Write("pom.xml", "")).Stderr, "not a format")
 }
 
 func TestScanNeedsAUsableDatabase(t *testing.T) {
@@ -95,28 +86,28 @@ func TestScanNeedsAUsableDatabase(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	scanSays(t, u.Exits(2, "scan").Stderr, "Go advisory database is missing", "osv update --from DIR")
-	scanSays(t, u.Exits(2, "osv", "update", "--from", offline).Stderr, "no <Ecosystem>/all.zip")
+	mustContain(t, u.Exits(2, "scan").Stderr, "Go advisory database is missing", "osv update --from DIR")
+	mustContain(t, u.Exits(2, "osv", "update", "--from", offline).Stderr, "no <Ecosystem>/all.zip")
 
 	export(advisories.New("A-1", "npm", "a", "", "HIGH"))
-	scanSays(t, u.Exits(0, "osv", "update", "--from", offline).Stdout, "npm: 1 records", "Go: the database is missing")
+	mustContain(t, u.Exits(0, "osv", "update", "--from", offline).Stdout, "npm: 1 records", "Go: the database is missing")
 	u.Exits(2, "scan")
 
 	export(advisories.New("GO-1", "Go", "lib.example/a", "3.0.0", ""))
 	u.Exits(0, "osv", "update", "--from", offline)
-	scanSays(t, u.Exits(1, "scan").Stdout, "UNRATED: lib.example/a 2.0.0+incompatible (GO-1)", "unknown is not low")
+	mustContain(t, u.Exits(1, "scan").Stdout, "UNRATED: lib.example/a 2.0.0+incompatible (GO-1)", "unknown is not low")
 
 	archive := filepath.Join(offline, "Go", "all.zip")
 	u.Write(archive, u.Read(archive)[:100])
-	scanSays(t, u.Exits(2, "osv", "update", "--from", offline).Stderr, "cut off", "unchanged")
+	mustContain(t, u.Exits(2, "osv", "update", "--from", offline).Stderr, "cut off", "unchanged")
 	u.Exits(1, "scan")
 
 	index := filepath.Join(u.Home, "data/immune/osv-cache/Go.index")
 	if err := os.Chtimes(index, time.Time{}, time.Now().Add(-8*24*time.Hour)); err != nil {
 		t.Fatal(err)
 	}
-	scanSays(t, u.Exits(2, "scan").Stderr, "stale (8 days old")
-	scanSays(t, u.Exits(0, "osv", "status").Stdout, "Go: the database is stale")
+	mustContain(t, u.Exits(2, "scan").Stderr, "stale (8 days old")
+	mustContain(t, u.Exits(0, "osv", "status").Stdout, "Go: the database is stale")
 	u.Configure(advisories.Serve(t, t.TempDir()) + "osv_max_age_days = 30")
 	u.Exits(1, "scan")
 }
