@@ -20,15 +20,30 @@ const (
 
 // held is what a step remembers of its latest hold.
 type held struct {
+	Workspace string
 	// Patch is set when the scan was of a patch that has not landed.
 	Patch bool
 	// Manifests are the files on disk that the findings are in.
 	Manifests []string
 }
 
-func (s *step) held() (latest held) {
-	_, _ = s.recall(heldMemo, &latest)
+func (s *session) held(key string) (latest held) {
+	_, _ = s.memo(key, heldMemo, &latest)
 	return latest
+}
+
+// stoppedBy picks, of other steps' holds, one on this step's workspace or on one that it was checked out from.
+// A child workflow's own checkout is out of the others' reach, so its hold does not stop them.
+func (s *step) stoppedBy(holds map[string]*record.Request) *record.Request {
+	for key, hold := range holds {
+		workspace := s.held(key).Workspace
+		for in := s; in != nil; in = in.frame.owner {
+			if workspace == "" || workspace == in.frame.dir {
+				return hold
+			}
+		}
+	}
+	return nil
 }
 
 func (s *step) hold(scan *record.Scan, blocking []immune.Finding) error {
@@ -38,7 +53,7 @@ func (s *step) hold(scan *record.Scan, blocking []immune.Finding) error {
 			manifests = append(manifests, finding.Manifest)
 		}
 	}
-	if err := s.remember(heldMemo, held{scan.Patch, distinct(manifests)}); err != nil {
+	if err := s.remember(heldMemo, held{scan.Workspace, scan.Patch, distinct(manifests)}); err != nil {
 		return err
 	}
 	request := s.newRequest(record.Hold, immune.Describe(blocking))
@@ -63,7 +78,7 @@ func (s *step) beingMended(dir string) string {
 	if _, asked := s.derived.Load(rescanAsked); asked {
 		return ""
 	}
-	for _, manifest := range s.held().Manifests {
+	for _, manifest := range s.held(s.key).Manifests {
 		if _, err := os.Lstat(filepath.Join(dir, manifest)); err != nil {
 			return manifest
 		}

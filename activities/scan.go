@@ -40,27 +40,27 @@ func (s *step) gateAction() *action {
 	}
 }
 
-// awaitClearance keeps an action from starting while the run is held, or while what a generated
+// awaitClearance keeps an action from starting while its workspace is held, or while what a generated
 // command did is unscanned.
 func (s *step) awaitClearance(ctx context.Context, a *action) error {
-	var hold *record.Request
 	var unscanned, halted bool
+	holds := map[string]*record.Request{}
 	s.Look(func(v *record.View) {
 		for id, key := range v.Open {
 			if v.Requests[id].Kind == record.Hold && key != s.key {
-				hold = v.Requests[id]
+				holds[key] = v.Requests[id]
 			}
 		}
 		unscanned, halted = slices.Contains(slices.Collect(maps.Values(v.Unscanned)), s.frame.dir), v.Halted
 	})
-	own := s.request(record.Hold)
+	own, hold := s.request(record.Hold), s.stoppedBy(holds)
 	switch {
 	case halted && own == nil && (!s.always() || a.generated):
 		return endAs(record.Skipped, "a security hold was rejected")
 	case halted && own == nil:
 	case hold != nil && (own == nil || own.Closed != nil):
 		return s.await(hold, 0)
-	case own != nil && s.held().Patch: // the action's own vet scans again, with the patch
+	case own != nil && s.held(s.key).Patch: // the action's own vet scans again, with the patch
 	case (unscanned || own != nil) && (a.plan.Sandbox != "" || a.plan.Effect):
 		_, err := s.clear(ctx, s.frame.dir, nil)
 		return err

@@ -13,6 +13,7 @@ import (
 	"autonomic/activities/immune"
 	"autonomic/test/advisories"
 	"autonomic/test/harness"
+	"autonomic/test/standin/model"
 )
 
 // holdUser's mirror knows of flaws in flask and jinja2 before 2.0, and that evil is malware.
@@ -46,7 +47,7 @@ func awaitHold(t *testing.T, u *harness.User, id, finding string, seen ...string
 	t.Helper()
 	request := u.Request(id, seen...)
 	u.Await(id, "security_hold")
-	scanSays(t, request.Kind+" "+request.Action, "security_hold", finding)
+	mustContain(t, request.Kind+" "+request.Action, "security_hold", finding)
 	if u.Read("ran") != "" {
 		t.Error("a node ran past the hold")
 	}
@@ -59,7 +60,7 @@ func TestHoldEndsByOverrideOfExactlyThoseFindings(t *testing.T) {
 	u := holdUser(t, "flask==1.0\n")
 	id := u.Start(generatedFlow("", "exec", "echo jinja2==1.0 >> requirements.txt"))
 	first := awaitHold(t, u, id, "HIGH: flask 1.0 (A-1)")
-	scanSays(t, first.Node+" "+first.Action, "scan ", "upgrade flask to 2.0", "requirements.txt:1")
+	mustContain(t, first.Node+" "+first.Action, "scan ", "upgrade flask to 2.0", "requirements.txt:1")
 	u.Exits(0, "approve", first.Request, "--comment", "only in tests")
 
 	second := awaitHold(t, u, id, "CRITICAL: jinja2 1.0 (A-2)", first.Request)
@@ -68,7 +69,7 @@ func TestHoldEndsByOverrideOfExactlyThoseFindings(t *testing.T) {
 	}
 	u.Exits(0, "reject", second.Request)
 	u.Await(id, "rejected")
-	scanSays(t, u.Exits(0, "audit", id).Stdout, "only in tests", "A-1")
+	mustContain(t, u.Exits(0, "audit", id).Stdout, "only in tests", "A-1")
 	if u.Read("ran") != "" {
 		t.Error("a node ran after the rejection")
 	}
@@ -96,7 +97,7 @@ func TestHoldOutlastsAHalfMadeMend(t *testing.T) {
 		}
 	}
 	u.Write("requirements.txt", "<<<<<<< HEAD\n")
-	noted("the rescan failed: requirements.txt")
+	noted("the rescan failed: cannot read requirements.txt")
 	u.Shell("rm requirements.txt")
 	noted("requirements.txt is gone")
 	u.Exits(0, "retry", id, "--detach")
@@ -137,7 +138,7 @@ func TestFailedGeneratedCommandIsScannedToo(t *testing.T) {
 
 	u.Shell("rm -r sub")
 	run := u.Run(2, marksFlow("", fmt.Sprintf(fails, "'echo { > package.json'")))
-	scanSays(t, run.Nodes["mark"].Error, "package.json")
+	mustContain(t, run.Nodes["mark"].Error, "package.json")
 	if u.Read("ran") != "" {
 		t.Error("a node ran after an unreadable manifest")
 	}
@@ -152,7 +153,7 @@ func TestRangeIsScannedAgainOnceResolved(t *testing.T) {
 
 func TestCheckoutsAreScannedAsCommitted(t *testing.T) {
 	u := holdUser(t, "flask==1.0\n")
-	u.Shell("git init -q && git add -A && git -c user.name=t -c user.email=t@mail.example commit -qm first")
+	u.Repository(nil)
 	u.Write("requirements.txt", "flask==2.0\n")
 	own := u.Start(marksFlow("workspace: worktree", ""))
 	awaitHold(t, u, own, "flask 1.0")
@@ -171,6 +172,30 @@ func TestCheckoutsAreScannedAsCommitted(t *testing.T) {
 	u.Await(id, "succeeded")
 }
 
+func TestHoldInOneCheckoutLeavesTheOthersGoing(t *testing.T) {
+	u := holdUser(t, "")
+	u.Repository(nil)
+	u.Write("../bump.yaml", `workspace: worktree
+inputs:
+  version: {default: ""}
+nodes:
+  bump:
+    exec: "'echo flask==' + inputs.version + ' > requirements.txt'"
+  wait:
+    needs: [bump]
+    run: until [ -e go ]; do sleep 0.05; done
+  test: {needs: [wait], run: "true"}
+`)
+	id := u.Start("nodes:\n  each:\n    for_each: \"['1.0', '2.0']\"\n    workflow: bump.yaml\n    with: {version: '${{ item }}'}\n")
+	awaitHold(t, u, id, "flask 1.0")
+	u.Eventually("the other item to start", func() bool { return u.Status(id).Nodes["each[1].wait"].State == "running" })
+	u.Write(filepath.Join(u.Home, "runs", id, "worktrees", "each+1", "go"), "")
+	u.Eventually("the other item to end", func() bool { return u.Status(id).Nodes["each[1]"].State == "succeeded" })
+	if state := u.Await(id, "security_hold").Nodes["each[0].bump"].State; state != "waiting" {
+		t.Errorf("the held node is %s", state)
+	}
+}
+
 func TestUnratedAdvisoriesHoldAndSayWhy(t *testing.T) {
 	t.Parallel()
 	u, _ := scanUser(t,
@@ -179,7 +204,7 @@ func TestUnratedAdvisoriesHoldAndSayWhy(t *testing.T) {
 		advisories.New("GO-2", "Go", "lib.example/b", "2.0.0", ""))
 	u.Write("go.mod", "module app.example\ngo 1.21\nrequire lib.example/a v1.0.0\nrequire lib.example/b v1.0.0\n")
 	id := u.Start(marksFlow("", ""))
-	scanSays(t, awaitHold(t, u, id, "HIGH: lib.example/a").Action, "rated high", "UNRATED: lib.example/b", "unknown is not low")
+	mustContain(t, awaitHold(t, u, id, "HIGH: lib.example/a").Action, "rated high", "UNRATED: lib.example/b", "unknown is not low")
 	u.Exits(0, "cancel", id)
 	if u.Await(id, "cancelled"); len(u.Requests()) != 0 {
 		t.Error("the hold outlived its run")
@@ -240,6 +265,23 @@ func TestPatchIsScannedBeforeItLands(t *testing.T) {
 	}
 }
 
+func TestAgentsCallsPassTheGate(t *testing.T) {
+	u := holdUser(t, "")
+	m := model.Start(t, model.Use("edit", "path", "requirements.txt", "content", "flask==1.0\n"),
+		model.Use("run", "command", "echo jinja2==1.0 >> requirements.txt"), model.Use("run", "command", "echo yes > ran"))
+	u.Configure(m.Config() + u.Read(filepath.Join(u.Home, "config.toml")))
+	id := u.Start("nodes:\n  work: {agent: Add a web server}\n")
+	edit := awaitHold(t, u, id, "flask 1.0")
+	if u.Read("requirements.txt") != "" {
+		t.Error("the held edit touched the workspace")
+	}
+	u.Exits(0, "approve", edit.Request)
+	u.Exits(0, "reject", awaitHold(t, u, id, "jinja2 1.0", edit.Request).Request)
+	if u.Await(id, "rejected"); u.Read("ran") != "" {
+		t.Error("the agent went on after the rejection")
+	}
+}
+
 func TestOnlyPeopleAddExceptions(t *testing.T) {
 	u := holdUser(t, "flask==2.0\n")
 	patch := "--- /dev/null\n+++ b/" + immune.ExceptionsFile + "\n@@ -0,0 +1,4 @@\n+" + strings.ReplaceAll(strings.TrimSpace(flaskException), "\n", "\n+") + "\n"
@@ -271,7 +313,7 @@ func TestRunCannotPassWithoutAUsableDatabase(t *testing.T) {
 	refused := func(why string) string {
 		t.Helper()
 		run := u.Run(2, marksFlow("", ""))
-		if scanSays(t, run.Error, why, "osv update"); u.Read("ran") != "" {
+		if mustContain(t, run.Error, why, "osv update"); u.Read("ran") != "" {
 			t.Fatalf("a node ran though the database %s", why)
 		}
 		return run.Run

@@ -22,41 +22,41 @@ type listing struct {
 	folders, manifests, links []string
 }
 
+// layout is what a search of all the folders found.
+type layout struct {
+	listings map[string]listing
+	searched []stamped
+	// omitted are the folders that were not searched.
+	omitted          []string
+	manifests, links []string
+}
+
 // discover returns the workspace's manifests, and the places that it left out.
 // Ignore files are not consulted: generated code can write them.
 func (t *tree) discover(ctx context.Context, excused exceptions) (paths []string, skipped []Unchecked, err error) {
-	skip := func(name string) bool {
-		reason := excused.forPath(name)
+	whyOmitted := func(name string) string {
 		if t.isVendored(name) {
-			reason = "vendored copies; the versions in the lockfile are checked instead"
+			return "vendored copies; the versions in the lockfile are checked instead"
 		}
-		if reason != "" {
-			skipped = append(skipped, Unchecked{Manifest: name, Reason: reason})
-		}
-		return reason != ""
+		return excused.forPath(name)
 	}
-	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
-		if err := ctx.Err(); err != nil {
+	counts := func(name string) bool { return whyOmitted(name) == "" }
+	found := t.before.layout
+	if found.listings == nil || slices.ContainsFunc(found.omitted, counts) || !t.allStill(found.searched) {
+		if found, err = t.search(ctx, counts); err != nil {
 			return nil, nil, err
 		}
-		if len(t.memo.folders) > maxFolders {
-			return nil, nil, fmt.Errorf("%s has more than %d folders; scan a smaller one", t.path, maxFolders)
-		}
-		if skip(queue[0]) {
-			continue
-		}
-		found, err := t.list(queue[0])
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, nil, fmt.Errorf("cannot list %s: %w; make it readable, or excuse its path in %s", queue[0], bare(err), ExceptionsFile)
-		}
-		t.memo.folders[queue[0]] = found
-		queue, paths = append(queue, found.folders...), append(paths, found.manifests...)
-		for _, link := range found.links {
-			if t.leadsToOutsideFolder(link) {
-				skipped = append(skipped, Unchecked{Manifest: link, Reason: "a link to a folder outside the workspace"})
-			}
+	}
+	t.memo.layout = found
+	for _, link := range found.links {
+		if t.leadsToOutsideFolder(link) {
+			skipped = append(skipped, Unchecked{Manifest: link, Reason: "a link to a folder outside the workspace"})
 		}
 	}
+	for _, folder := range found.omitted {
+		skipped = append(skipped, Unchecked{Manifest: folder, Reason: whyOmitted(folder)})
+	}
+	paths = slices.Clone(found.manifests)
 	for name := range t.overlay {
 		if manifest.Recognizes(name) && t.walks(path.Dir(name)) {
 			paths = append(paths, name)
@@ -64,10 +64,43 @@ func (t *tree) discover(ctx context.Context, excused exceptions) (paths []string
 	}
 	slices.Sort(paths)
 	paths = slices.DeleteFunc(slices.Compact(paths), func(name string) bool {
-		data, overlaid := t.overlay[name]
-		return overlaid && data == nil || skip(name)
+		if data, overlaid := t.overlay[name]; overlaid && data == nil {
+			return true
+		}
+		reason := whyOmitted(name)
+		if reason != "" {
+			skipped = append(skipped, Unchecked{Manifest: name, Reason: reason})
+		}
+		return reason != ""
 	})
 	return paths, skipped, nil
+}
+
+// search lists the folders that count, except those that have not changed since the last search.
+func (t *tree) search(ctx context.Context, counts func(folder string) bool) (layout, error) {
+	size := len(t.before.layout.searched)
+	all := layout{listings: make(map[string]listing, size), searched: make([]stamped, 0, size)}
+	for queue := []string{"."}; len(queue) > 0; queue = queue[1:] {
+		folder := queue[0]
+		if err := ctx.Err(); err != nil {
+			return all, err
+		}
+		if len(all.searched) > maxFolders {
+			return all, fmt.Errorf("%s has more than %d folders; scan a smaller one", t.path, maxFolders)
+		}
+		if !counts(folder) {
+			all.omitted = append(all.omitted, folder)
+			continue
+		}
+		found, err := t.list(folder)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return all, fmt.Errorf("cannot list %s: %w; make it readable, or excuse its path in %s", folder, bare(err), ExceptionsFile)
+		}
+		all.listings[folder], all.searched = found, append(all.searched, stamped{folder, found.stamp})
+		queue = append(queue, found.folders...)
+		all.manifests, all.links = append(all.manifests, found.manifests...), append(all.links, found.links...)
+	}
+	return all, nil
 }
 
 // walks reports whether the search would enter a folder, which need not exist yet.
@@ -108,10 +141,8 @@ func (t *tree) leadsToOutsideFolder(link string) bool {
 }
 
 func (t *tree) list(folder string) (listing, error) {
-	if was, ok := t.before.folders[folder]; ok {
-		if info, err := os.Lstat(t.path + "/" + folder); err == nil && was.stamp.vouchesFor(t.stampOf(info)) {
-			return was, nil
-		}
+	if was := t.before.layout.listings[folder]; t.still(folder, was.stamp) {
+		return was, nil
 	}
 	// Only names are taken from here; contents are read through the root.
 	dir, err := os.OpenFile(t.path+"/"+folder, os.O_RDONLY|syscall.O_DIRECTORY|syscall.O_NOFOLLOW, 0)
@@ -119,12 +150,8 @@ func (t *tree) list(folder string) (listing, error) {
 		return listing{}, err
 	}
 	defer func() { _ = dir.Close() }()
-	info, err := dir.Stat()
-	if err != nil {
-		return listing{}, err
-	}
+	found := listing{stamp: t.stampFile(dir)}
 	entries, err := dir.ReadDir(-1)
-	found := listing{stamp: t.stampOf(info)}
 	for _, entry := range entries {
 		switch name := strings.TrimPrefix(folder+"/"+entry.Name(), "./"); {
 		case isInstalled(entry.Name()):

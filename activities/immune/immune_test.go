@@ -281,9 +281,11 @@ func TestWhereManifestsAreSought(t *testing.T) {
 	}
 	f.must(os.Symlink(t.TempDir(), f.path("door")))
 	f.wantBlocking(nil, "flask 1.0", "flask 1.1")
-	if got := f.scan(nil).Unchecked; len(got) != 2 || got[0].Manifest != "door" || got[1].Manifest != "vendor" {
+	if got := f.scan(nil).Unchecked; len(got) != 4 || got[1].Manifest != "door" || got[3].Manifest != "vendor" {
 		t.Errorf("unchecked: %v", got)
 	}
+	f.must(os.Remove(f.path("vendor/modules.txt")))
+	f.wantBlocking(nil, "flask 1.0", "flask 1.1", "flask 1.4")
 }
 
 func TestExceptions(t *testing.T) {

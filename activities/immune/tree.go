@@ -28,6 +28,7 @@ var errOutside = errors.New("it lies outside the workspace")
 type tree struct {
 	path    string
 	root    *os.Root
+	top     *os.File // the same folder, for stamps
 	overlay map[string][]byte
 	began   time.Time
 	total   int
@@ -37,7 +38,7 @@ type tree struct {
 
 // treeMemo lets a later scan skip the folders and files that have not changed.
 type treeMemo struct {
-	folders map[string]listing
+	layout layout
 	// files holds every path that parsing asked for, whether or not it was there.
 	files     map[string]content
 	manifests []string
@@ -49,37 +50,20 @@ type content struct {
 	digest [sha256.Size]byte
 }
 
-// stamp changes whenever a file or folder does. It rests on the inode's change time, which no
-// unprivileged process can set back. The zero stamp vouches for nothing.
-type stamp struct {
-	device, inode uint64
-	size, changed int64
-}
-
-func (s stamp) vouchesFor(now stamp) bool { return s == now && s != stamp{} }
-
-// stampOf withholds the stamp of something that could change again within the same tick of the file system's clock.
-func (t *tree) stampOf(info fs.FileInfo) stamp {
-	stat := info.Sys().(*syscall.Stat_t)
-	changed, tick := changeTime(stat), 25*time.Millisecond
-	if changed.Nanosecond() == 0 {
-		tick = 2 * time.Second
-	}
-	if t.began.Sub(changed) < tick {
-		return stamp{}
-	}
-	return stamp{uint64(stat.Dev), stat.Ino, stat.Size, changed.UnixNano()} //nolint:unconvert // Dev's type varies by system
-}
-
 func openTree(workspace string, overlay map[string][]byte) (*tree, error) {
 	t := &tree{began: time.Now(), overlay: map[string][]byte{}}
-	t.memo = treeMemo{folders: map[string]listing{}, files: map[string]content{}}
+	t.memo = treeMemo{files: map[string]content{}}
 	var err error
 	if t.path, err = filepath.Abs(workspace); err == nil {
 		t.path, err = filepath.EvalSymlinks(t.path)
 	}
 	if err == nil {
 		t.root, err = os.OpenRoot(t.path + "/") // the slash refuses a FIFO without waiting on it
+	}
+	if err == nil {
+		if t.top, err = t.root.Open("."); err != nil {
+			_ = t.root.Close()
+		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot scan %s: %w", workspace, bare(err))
@@ -94,7 +78,7 @@ func openTree(workspace string, overlay map[string][]byte) (*tree, error) {
 	return t, nil
 }
 
-func (t *tree) close() { _ = t.root.Close() }
+func (t *tree) close() { _, _ = t.top.Close(), t.root.Close() }
 
 // resolve follows a path's links, which must end inside the workspace.
 func (t *tree) resolve(name string) (string, error) {
@@ -160,6 +144,7 @@ func (t *tree) loadFromDisk(name string) ([]byte, stamp, error) {
 		return nil, stamp{}, bare(err)
 	}
 	defer func() { _ = file.Close() }()
+	before := t.stampFile(file)
 	info, err := file.Stat()
 	if err != nil {
 		return nil, stamp{}, bare(err)
@@ -174,7 +159,7 @@ func (t *tree) loadFromDisk(name string) ([]byte, stamp, error) {
 	if _, err := io.ReadFull(file, data); err != nil {
 		return nil, stamp{}, bare(err)
 	}
-	return data, t.stampOf(info), nil
+	return data, before, nil
 }
 
 func (t *tree) charge(size int64) error {
@@ -213,8 +198,7 @@ func (t *tree) untouched(name string, was stamp) bool {
 	if _, pinned := t.overlay[ExceptionsFile]; len(t.overlay) > 1 || len(t.overlay) == 1 && !pinned {
 		return false
 	}
-	info, err := os.Lstat(filepath.Join(t.path, name))
-	return err == nil && was.vouchesFor(t.stampOf(info))
+	return t.still(name, was)
 }
 
 // fingerprint digests the paths and contents of all that was read.

@@ -64,6 +64,7 @@ func benchScan(b *bench) {
 		}
 	}
 	benchLargerDatabase(b, u, database)
+	benchRunStart(b, u)
 	benchRescan(b, u)
 }
 
@@ -136,10 +137,23 @@ func benchRescan(b *bench, u *harness.User) {
 		_, err := gate.Scan(context.Background(), u.Workspace, nil)
 		b.must(err)
 	}
-	b.row("Empty workspace", medians(200, rescan)[0], "")
-	u.Write("package-lock.json", u.Read(need.DataDir("projects", largestProject)))
-	for i := range 10_000 {
-		u.Write(fmt.Sprintf("src/%d/%d/%d.js", i/500, i/10, i), "")
+	for _, folders := range []int{0, 1000, 5000, 20_000} {
+		for i := range folders {
+			u.Write(fmt.Sprintf("src/%d/%d/%d/index.js", i/500, i/20, i), "")
+		}
+		time.Sleep(50 * time.Millisecond) // what has only just changed is read again
+		b.row(fmt.Sprintf("Unchanged workspace: 1,937 packages, %d folders", folders), medians(51, rescan)[0], "10ms")
 	}
-	b.row("Unchanged workspace: 1,937 packages, 10,000 files in 1,000 folders", medians(200, rescan)[0], "10ms")
+}
+
+// benchRunStart times whole runs of one step, with the gate on and off. The lockfile's findings are the baseline.
+func benchRunStart(b *bench, gated *harness.User) {
+	ungated := harness.New(b)
+	ungated.Configure("[immune]\nosv_scan_enabled = false")
+	gated.Write("package-lock.json", gated.Read(need.DataDir("projects", largestProject)))
+	flow := gated.Flow("scan: new\nnodes:\n  step: {run: 'true'}")
+	times := medians(31, func() { gated.Exits(0, "run", flow) }, func() { ungated.Exits(0, "run", flow) })
+	b.row("A whole run, with 1,937 unchanged packages", times[0], short(times[1])+" with the gate off")
+	gated.Exits(0, "down")
+	ungated.Exits(0, "down")
 }

@@ -69,7 +69,7 @@ func tableSource(detail table) Source {
 }
 
 func parseCargoLock(f *file, data []byte) error {
-	root, err := decodeTOML(data)
+	root, err := decodeTOMLLock(data)
 	if err != nil {
 		return err
 	}

@@ -100,6 +100,15 @@ func decodeTOML(data []byte) (t table, err error) {
 	return t, err
 }
 
+// decodeTOMLLock refuses an empty file, which no package manager writes.
+func decodeTOMLLock(data []byte) (table, error) {
+	root, err := decodeTOML(data)
+	if err == nil && len(root) == 0 {
+		err = errors.New("it is empty")
+	}
+	return root, err
+}
+
 // decodeYAML returns each document of a stream. Every scalar stays text: version 1.10 is not 1.1.
 func decodeYAML(data []byte) (documents []table, err error) {
 	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {

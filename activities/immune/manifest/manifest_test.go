@@ -110,7 +110,7 @@ func TestOneManifestComesWithItsLockfile(t *testing.T) {
 
 func TestLineBreaksOnlyPythonSees(t *testing.T) {
 	inventory, err := files{"requirements.txt": "# coding: UTF-8\fa==1\n# also\u2028b==2\rc==3 # note \\\nd==4"}.inventory(t)
-	if err != nil || summarize(inventory) != "a 1\nb 2\nc 3\nd 4\n" {
+	if err != nil || !strings.HasPrefix(summarize(inventory), "a 1\nb 2\nc 3\nd 4\n? requirements.txt: packages that its pins need") {
 		t.Errorf("got %+v, %v", inventory, err)
 	}
 }
@@ -118,6 +118,8 @@ func TestLineBreaksOnlyPythonSees(t *testing.T) {
 func TestUnreadableIsNeverClean(t *testing.T) {
 	const conflict = "<<<<<<< HEAD\n"
 	for _, c := range []struct{ name, text, want string }{
+		{"Cargo.lock", "", "it is empty"},
+		{"uv.lock", "\n", "it is empty"},
 		{"package.json", "{\n\"dependencies\": {,}}", "line 2"},
 		{"package.json", `{"dependencies": ["lodash"]}`, "must map names to versions"},
 		{"package.json", `{"dependencies": {"lodash": 4}}`, "must be a string"},

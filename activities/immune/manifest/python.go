@@ -96,7 +96,7 @@ func (f *file) addPoetry(dependencies table) {
 
 // parsePythonLock reads poetry.lock, uv.lock and pdm.lock, which differ in sources and edges.
 func parsePythonLock(f *file, data []byte) error {
-	root, err := decodeTOML(data)
+	root, err := decodeTOMLLock(data)
 	if err != nil {
 		return err
 	}

@@ -17,6 +17,8 @@ type requirementSet struct {
 	visited     map[inclusion]bool
 	required    []requirement
 	constraints []requirement
+	// hashed is set where pip would refuse any package that is not listed.
+	hashed bool
 }
 
 type inclusion struct {
@@ -68,6 +70,8 @@ func parseRequirements(f *file, data []byte) error {
 	}
 	if slices.ContainsFunc(f.Packages, func(p *Package) bool { return p.Range != nil }) {
 		f.skip("", unlocked)
+	} else if len(f.Packages) > 0 && !set.hashed {
+		f.skip("", "packages that its pins need, if it does not list them too")
 	}
 	return nil
 }
@@ -92,7 +96,8 @@ func (s *requirementSet) parseLine(from inclusion, number int, line string) erro
 	if line[0] == '-' {
 		return s.parseOptions(from, number, line)
 	}
-	line, _, _ = strings.Cut(line, " -") // --hash and its kin
+	line, options, _ := strings.Cut(line, " -")
+	s.hashed = s.hashed || strings.Contains(options, "-hash")
 	if strings.Contains(line, "${") && !strings.Contains(line, "://") {
 		s.skip(line, "it depends on an environment variable")
 		return nil

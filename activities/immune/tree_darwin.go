@@ -1,8 +1,0 @@
-package immune
-
-import (
-	"syscall"
-	"time"
-)
-
-func changeTime(stat *syscall.Stat_t) time.Time { return time.Unix(stat.Ctimespec.Unix()) }
