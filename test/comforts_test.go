@@ -75,3 +75,19 @@ func TestColourOnlyOnATerminalThatWantsIt(t *testing.T) {
 		}
 	}
 }
+
+func TestNobodyIsAskedAboutANodeThatWillBeSkipped(t *testing.T) {
+	t.Parallel()
+	u := harness.New(t)
+	id := u.Start(`nodes:
+  test: {run: test -e mended}
+  ok: {approval: {for: [tag, push]}}
+  tag: {needs: [test], run: "true"}
+  push: {needs: [tag], run: "true"}
+`)
+	wantStates(t, u.Await(id, "failed"), "ok=skipped tag=skipped push=skipped")
+	u.Write("mended", "")
+	u.Exits(0, "retry", id, "--detach")
+	u.Exits(0, "approve", u.Request(id).Request)
+	wantStates(t, u.Await(id, "succeeded"), "push=succeeded")
+}

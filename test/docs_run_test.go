@@ -2,6 +2,7 @@ package test
 
 import (
 	"bufio"
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -85,7 +86,8 @@ func TestTutorial(t *testing.T) {
 	u.Env = []string{"HOME=" + userHome, "PATH=" + filepath.Dir(harness.Binary(t)) + ":" + os.Getenv("PATH")}
 
 	const mark = "\n-- status "
-	steps, script := tutorialSteps(t), "exec 2>&1\n"
+	steps := tutorialSteps(t)
+	script := fmt.Sprintf("exec 2>&1\nautonomic() { timeout %.0f autonomic \"$@\"; }\n", harness.Patience.Seconds())
 	for _, step := range steps {
 		script += step.command + "\nprintf '" + mark + "%s\\n' $?\n"
 	}
