@@ -44,7 +44,7 @@ func TestABadLineIsNamed(t *testing.T) {
 		`{"text": "a", "confidence": 80}`:   "out of range",
 		`{"invalid_at": "01/02/2024"}`:      `invalid_at: "01/02/2024" is not a time`,
 		`{"text": "a"} {"text": "b"}`:       "not one JSON object",
-		`[{"text": "a"}]`:                   "not one JSON object",
+		`[{"text": "a"}]`:                   "a JSON array",
 		`{"text": "a`:                       "not one JSON object",
 		"{\"text\": \"caf\xe9\"}":           "save the file as UTF-8",
 		`{"format": 2, "shape": "new"}`:     "upgrade Autonomic",
