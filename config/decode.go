@@ -77,13 +77,25 @@ func decode(text []byte, c *Config) error {
 	}
 	if syntax, ok := errors.AsType[*toml.DecodeError](err); ok {
 		line, _ := syntax.Position()
-		return fmt.Errorf("%s:%d: %s; write text in double quotes, and numbers, true and false without them",
-			c.File(), line, strings.TrimPrefix(syntax.Error(), "toml: "))
+		return fmt.Errorf("%s:%d: %s", c.File(), line, explainSyntax(syntax, strings.Split(string(text), "\n")[line-1]))
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", c.File(), err)
 	}
 	return nil
+}
+
+// explainSyntax names the causes that are hard to see in an editor, and else gives the parser's words.
+func explainSyntax(err *toml.DecodeError, line string) string {
+	switch {
+	case strings.Contains(strings.TrimSuffix(line, "\r"), "\r"):
+		return "a line ends in a bare carriage return; save the file with LF or CRLF line ends"
+	case strings.HasPrefix(line, "```"):
+		return "this is a Markdown fence; remove it"
+	case strings.Contains(line, "\u00a0"):
+		return "this line holds a no-break space, as text from a web page may; type a plain space in its place"
+	}
+	return strings.TrimPrefix(err.Error(), "toml: ") + "; write text in double quotes, and numbers, true and false without them"
 }
 
 // suggest names the known key nearest to an unknown one, or the same key in another table.

@@ -119,6 +119,10 @@ func (d *decoder) syntaxError(text []byte, err error) {
 	switch indent := line[:len(line)-len(strings.TrimLeft(line, " \t"))]; {
 	case strings.Contains(indent, "\t"):
 		remedy = "indent with spaces, not tabs"
+	case strings.HasPrefix(line, "```"):
+		remedy = "remove the Markdown fence around the workflow"
+	case bytes.ContainsRune(bytes.Join(lines[max(number-2, 0):number], nil), '\u00a0'):
+		remedy = "this line or the one above holds a no-break space, as text from a web page may; type a plain space in its place"
 	case strings.Contains(line, ": !"):
 		remedy = "put a value that starts with ! in quotes"
 	case strings.Contains(line, "${{"):
