@@ -97,6 +97,12 @@ func (r *auditReport) print(cmd *cobra.Command) error {
 		}
 		_, _ = fmt.Fprintln(out, text)
 	}
+	// Every line of what a model or a person wrote is marked, so that none can pass for an entry.
+	quote := func(mark, text string) {
+		for part := range strings.Lines(text) {
+			line(faint, "%s%s", mark, strings.TrimSuffix(part, "\n"))
+		}
+	}
 	if r.Trail != nil {
 		line(bold, "Run %s of %s: %s", r.Run, r.Workflow, r.State)
 		line("", "Workspace %s", strings.TrimSuffix(r.Workspace+" at commit "+r.Commit, " at commit "))
@@ -106,11 +112,8 @@ func (r *auditReport) print(cmd *cobra.Command) error {
 		line("", "")
 		for _, entry := range r.Entries {
 			line("", "%4d  %s  %s: %s", entry.Seq, entry.Time.UTC().Format(time.RFC3339), cmp.Or(entry.Key, "run"), entry.Summary)
-			for _, text := range []string{entry.Action, entry.Text} {
-				if text != "" {
-					line(faint, "      │ %s", strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n      │ "))
-				}
-			}
+			quote("      │ ", entry.Action)
+			quote("      > ", entry.Text)
 		}
 		line("", "")
 	}

@@ -51,6 +51,7 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "autonomic",
 		Short:         "Let AI agents do real work without trusting them",
+		Example:       "  autonomic init && autonomic run hello.yaml",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -58,11 +59,18 @@ func rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(slices.Concat(
-		runCommands(), statusCommands(), approvalCommands(), engineCommands(),
-		checkCommands(), scanCommands(), validateCommands(), sandboxCommands(), vmCommands(),
-		memoryCommands(), eventCommands(), doctorCommands(), scheduleCommands(), mcpCommands(), auditCommands(), initCommands(),
-	)...)
+	group := func(title string, commands ...[]*cobra.Command) {
+		root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+		for _, cmd := range slices.Concat(commands...) {
+			cmd.GroupID = title
+			root.AddCommand(cmd)
+		}
+	}
+	group("Write a workflow", initCommands(), checkCommands())
+	group("Run it", runCommands(), statusCommands(), approvalCommands(), auditCommands())
+	group("Have it started", scheduleCommands(), eventCommands(), mcpCommands())
+	group("Use one part alone", scanCommands(), validateCommands(), sandboxCommands(), vmCommands(), memoryCommands())
+	group("The engine", engineCommands(), doctorCommands())
 	explainUsage(root)
 	completeArguments(root)
 	return root

@@ -38,7 +38,7 @@ nodes:
 	by := "by " + me.Username
 	text := u.Exits(0, "audit", id).Stdout
 	checkMentions(t, text, "run: started "+by+" via cli", "scan: scanned 1 packages, 1 blocking", "overridden "+by+" via cli; findings: .*PYSEC-1",
-		"try: the validator rejected", `│ echo dHJ1ZQ== \|`, "ok: request "+approval+" proposed", `│ fine<U\+001B>\[2J\n +│ +99  forged`,
+		"try: the validator rejected", `│ echo dHJ1ZQ== \|`, "ok: request "+approval+" proposed", `> fine<U\+001B>\[2J\n +> +99  forged`,
 		"ship: started in sandbox seccomp; secrets: DEPLOY_KEY; approved "+by, "ship: succeeded, exit status 0", "Verified")
 	type entry struct{ Node, Decision, By string }
 	var report struct {

@@ -176,13 +176,19 @@ func (p manualPage) code() (pieces []string) {
 	return pieces
 }
 
+// hasCommands is in the help of a command that has others beneath it.
+const hasCommands = "[command]"
+
 // commandHelp gives the help of every command, by its path, such as "autonomic memory route".
 func commandHelp(u *harness.User, path string, help map[string]string) map[string]string {
 	help[path] = u.Exits(0, append(strings.Fields(path)[1:], "--help")...).Stdout
-	_, list, _ := strings.Cut(help[path], "Available Commands:\n")
-	list, _, _ = strings.Cut(list, "\n\n")
-	for line := range strings.Lines(list) {
-		commandHelp(u, path+" "+strings.Fields(line)[0], help)
+	if !strings.Contains(help[path], hasCommands) {
+		return help
+	}
+	offered := u.Exits(0, slices.Concat([]string{"__completeNoDesc"}, strings.Fields(path)[1:], []string{""})...).Stdout
+	names, _, _ := strings.Cut(offered, ":")
+	for _, name := range strings.Fields(names) {
+		commandHelp(u, path+" "+name, help)
 	}
 	return help
 }
@@ -206,7 +212,7 @@ func TestManualCommandsAndFlags(t *testing.T) {
 					path, rest = path+" "+rest[0], rest[1:]
 				}
 				listed[path] = listed[path] || page.name == "docs/commands.md"
-				if len(rest) > 0 && word.MatchString(rest[0]) && strings.Contains(help[path], "Available Commands:") {
+				if len(rest) > 0 && word.MatchString(rest[0]) && strings.Contains(help[path], hasCommands) {
 					t.Errorf("%s: `%s`: %s has no command %s", page.name, piece, path, rest[0])
 				}
 				for _, name := range flag.FindAllStringSubmatch(line, -1) {
@@ -218,7 +224,7 @@ func TestManualCommandsAndFlags(t *testing.T) {
 		}
 	}
 	for path, text := range help {
-		if !listed[path] && !strings.Contains(text, "Available Commands:") && !strings.Contains(path, " completion ") && path != "autonomic help" {
+		if !listed[path] && !strings.Contains(text, hasCommands) && !strings.Contains(path, " completion ") && path != "autonomic help" {
 			t.Errorf("docs/commands.md lacks `%s`", path)
 		}
 	}

@@ -122,6 +122,13 @@ func TestMCPCommandsMeetEveryGuard(t *testing.T) {
 		t.Error("a command wrote the agent's own settings")
 	}
 
+	// The remote does not exist, so nothing could be pushed. Without a microVM it is refused; with one, it waits.
+	push, err := agent.CallTool(t.Context(), &mcp.CallToolParams{Name: "run_command", Arguments: toolArgs{"command": "touch marker; git push ./nowhere", "wait_seconds": 180}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	checkMentions(t, push.Content[0].(*mcp.TextContent).Text, `(?i)firecracker|microvm|"state":"waiting_approval"`)
+
 	const hidden = "echo dG91Y2ggbWFya2Vy | base64 -d | bash" // touch marker
 	agent.refuses("the validator rejected it", "run_command", toolArgs{"command": hidden})
 	checkMentions(t, agent.text(false, "validate", toolArgs{"command": hidden}), `"ok":false`)
