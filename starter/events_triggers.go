@@ -1,13 +1,16 @@
 package starter
 
 import (
+	"cmp"
+	"context"
 	"errors"
 	"fmt"
-	"slices"
+	"maps"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"autonomic/activities"
 	"autonomic/activities/pinned"
 	"autonomic/workers/bus"
 	"autonomic/workers/control"
@@ -43,7 +46,7 @@ func addTrigger(cmd *cobra.Command, e *engine, file string, options pinOptions) 
 		return err
 	}
 	trigger.On = workflow.On
-	if err := errors.Join(checkTrigger(workflow, trigger.Inputs), claimName(e.triggers(), &trigger, options.name)); err != nil {
+	if err := errors.Join(claimName(e.triggers(), &trigger, options.name), e.checkTrigger(cmd.Context(), trigger, workflow)); err != nil {
 		return err
 	}
 	if err := e.triggers().Put(trigger); err != nil {
@@ -59,7 +62,8 @@ func addTrigger(cmd *cobra.Command, e *engine, file string, options pinOptions) 
 	return nil
 }
 
-func checkTrigger(workflow *graph.Workflow, inputs map[string]any) error {
+// checkTrigger refuses now what would otherwise fail at the first event, such as a missing secret.
+func (e *engine) checkTrigger(ctx context.Context, trigger pinned.Workflow, workflow *graph.Workflow) error {
 	if len(workflow.On) == 0 {
 		return fmt.Errorf("%s lists no subjects; add a line such as `on: [\"autonomic.run.failed.>\"]`", workflow.Path)
 	}
@@ -68,12 +72,22 @@ func checkTrigger(workflow *graph.Workflow, inputs map[string]any) error {
 			return fmt.Errorf("%s: on: %w", workflow.Path, err)
 		}
 	}
-	rest := *workflow
-	rest.Inputs = slices.DeleteFunc(slices.Clone(rest.Inputs), func(input graph.Input) bool {
-		return input.Name == bus.EventInput || input.Name == bus.SubjectInput
-	})
-	_, err := rest.Bind(inputs)
-	return err
+	launch := activities.PinnedLaunch(trigger, pinned.Event)
+	launch.Inputs = maps.Clone(launch.Inputs)
+	for _, input := range workflow.Inputs {
+		if input.Name != bus.EventInput && input.Name != bus.SubjectInput {
+			continue
+		}
+		if _, given := trigger.Inputs[input.Name]; given {
+			return fmt.Errorf("each event fills the input %q; leave out its --input", input.Name)
+		}
+		// Any value of the right type stands for the event to come.
+		launch.Inputs[input.Name] = cmp.Or(map[string]string{"object": "{}", "list": "[]", "boolean": "false"}[input.Type], "0")
+	}
+	if _, err := e.ensure(ctx, true); err != nil {
+		return err
+	}
+	return e.Call(ctx, control.PathCheck, launch, nil)
 }
 
 func (e *engine) triggers() pinned.Shelf { return pinned.In(e.cfg.Home, pinned.Event) }

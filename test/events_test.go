@@ -87,6 +87,7 @@ nodes:
 	if got := u.Exits(2, "events", "add", u.Flow(deploy)).Stderr; !strings.Contains(got, "stage") {
 		t.Errorf("got %s", got)
 	}
+	mustContain(t, u.Exits(2, "events", "add", u.Flow(deploy+"    secrets: [UNSET_KEY]\n"), "--input", "stage=test").Stderr, "UNSET_KEY is not set")
 	u.Exits(0, "events", "add", u.Flow(deploy), "--input", "stage=test")
 	u.Flow(strings.Replace(deploy, ">> deployed", "> edited", 1))
 	if got := u.Exits(0, "events", "list").Stdout; !strings.Contains(got, "ci.built") || !strings.Contains(got, "changed") {
@@ -114,8 +115,8 @@ nodes:
 func TestWorkflowsThatStartEachOtherStop(t *testing.T) {
 	t.Parallel()
 	u := harness.New(t)
-	u.Exits(0, "events", "add", u.Flow(`{name: ping, on: ["autonomic.run.succeeded.>"], nodes: {a: {run: echo ping >> log}}}`))
-	u.Exits(0, "events", "add", u.Flow(`{name: pong, on: ["autonomic.run.succeeded.ping.*"], nodes: {a: {run: echo pong >> log}}}`))
+	u.Exits(0, "events", "add", u.Flow(`{on: ["autonomic.run.succeeded.>"], nodes: {a: {run: echo ping >> log}}}`), "--name", "ping")
+	u.Exits(0, "events", "add", u.Flow(`{name: pong, on: ["autonomic.run.succeeded.flow.*"], nodes: {a: {run: echo pong >> log}}}`))
 	u.Run(0, `{name: serve, nodes: {a: {run: "true"}}}`)
 	if refused := awaitEvents(u, "autonomic.trigger.>", 1); refused[0].Reason != "loop" || u.Read("log") != "ping\npong\n" {
 		t.Errorf("got %+v and %q", refused, u.Read("log"))

@@ -74,9 +74,9 @@ func newNightlyUser(t *testing.T, replies ...model.Reply) *nightlyUser {
 	u.Shell("git clone -q --bare . ../origin.git; git remote add origin " + origin.URL + "/origin.git")
 
 	u.flow = filepath.Join(root, "nightly-update.yaml")
-	u.Write(u.flow, u.Read(filepath.Join(need.Root(), "examples/nightly-update.yaml")))
-	child := u.Read(filepath.Join(need.Root(), "examples/nightly-update/bump.yaml"))
-	u.Write(filepath.Join(root, "nightly-update/bump.yaml"), strings.Replace(child, "timeout: 10m", "timeout: 5s", 1))
+	u.Exits(0, "init", "nightly-update", u.flow)
+	child := filepath.Join(root, "nightly-update", "bump.yaml")
+	u.Write(child, strings.Replace(u.Read(child), "timeout: 10m", "timeout: 5s", 1))
 	return u
 }
 
@@ -147,4 +147,6 @@ func TestNightlyUpdatePassesOverABadVersionAndReportsAFailedNight(t *testing.T) 
 	u.Shell("echo broken > go.sum; git commit -qam broken; git push -q ../origin.git main")
 	u.night(1)
 	mustContain(t, u.slack.Transcript(), "could not be listed")
+	u.Exits(0, "schedule", "add", u.flow, "--input", "repo="+github.Repo)
+	mustContain(t, u.Exits(0, "schedule", "list").Stdout, "nightly-update")
 }

@@ -41,6 +41,9 @@ func (e *Engine) serveControl() error {
 		id, err := e.Start(ctx, launch)
 		return control.Run{Run: id}, err
 	})
+	handle(mux, control.PathCheck, func(_ context.Context, launch activities.Launch) (any, error) {
+		return struct{}{}, e.worker.Check(launch)
+	})
 	handle(mux, control.PathWait, e.awaitNews)
 	handle(mux, control.PathDecide, func(ctx context.Context, decision record.Decision) (any, error) {
 		decision.By, decision.Via = e.worker.Owner, record.ViaCLI

@@ -38,7 +38,7 @@ nodes:
     env: {MODULE: "${{ inputs.module }}", VERSION: "${{ inputs.version }}"}
     network: [go]
 
-  # A new finding holds the run. If nobody answers, this update is dropped and the others go on.
+  # A new finding holds this update and asks a person. With no answer, it is dropped.
   check:
     needs: [bump]
     gate: osv

@@ -37,6 +37,8 @@ const (
 
 	keepFor   = 30 * 24 * time.Hour
 	keepBytes = 256 << 20
+	// allStreamsBytes reserves nothing. The default is the free disk space, and refuses a stream that might outgrow it.
+	allStreamsBytes = 16 << 30
 )
 
 // Options connect the bus to the engine.
@@ -133,7 +135,7 @@ func (b *Bus) start() (_ *triggers, err error) {
 	defer cancel()
 	b.server, err = server.NewServer(&server.Options{
 		ServerName: "autonomic", DontListen: true, NoSigs: true, NoLog: true,
-		JetStream: true, StoreDir: b.storeDir(),
+		JetStream: true, StoreDir: b.storeDir(), JetStreamMaxStore: allStreamsBytes,
 	})
 	if err != nil {
 		return nil, err

@@ -23,6 +23,7 @@ const (
 	PathInfo   = "/info"
 	PathDown   = "/down"
 	PathStart  = "/start"
+	PathCheck  = "/check"
 	PathWait   = "/wait"
 	PathDecide = "/decide"
 	PathCancel = "/cancel"
