@@ -162,12 +162,12 @@ func candidates(from, to string) []string {
 
 // readBareHunks reads hunks that follow a path, or prose, in place of a header.
 func (p *parser) readBareHunks() error {
-	start, e := p.at, &edit{paths: []string{cmp.Or(p.named, p.last)}}
+	start, e := p.at, &edit{paths: p.meant()}
 	if !isHunkHeader(p.line(p.at)) {
 		p.at++
 		return nil
 	}
-	if p.readHunks(e); e.paths[0] == "" {
+	if p.readHunks(e); e.paths == nil {
 		p.at = start
 		return p.errorf("this hunk names no file; put --- a/PATH and +++ b/PATH before it")
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"unicode"
 )
 
 const byteOrderMark = "\ufeff"
@@ -20,9 +21,10 @@ type parser struct {
 	edits []*edit
 	reads int // bounds the search for the ends of fences
 
-	fence string // the marker that opened the fence that the parser is in
-	named string // the path on the line just read, if it held nothing else
-	last  string // the path of the latest edit, which further blocks may leave out
+	fence string   // the marker that opened the fence that the parser is in
+	named string   // the path on the line just read, if it held nothing else
+	word  string   // that line, if it was one word, such as `configure`, which may be a path or prose
+	last  []string // the paths of the latest edit, which further blocks may leave out
 	// afterMarkdown is set while a bare fence could be the rest of the whole file just read.
 	afterMarkdown string
 }
@@ -67,11 +69,11 @@ func (p *parser) next() error {
 	case strings.HasPrefix(line, "Binary files ") && strings.HasSuffix(line, " differ"):
 		return p.errorf("a patch cannot change a binary file; use a command")
 	case marker != "" && p.closes(p.at):
-		p.fence, p.named = "", ""
+		p.fence, p.named, p.word = "", "", ""
 	case marker != "" && p.fence == "":
 		return p.openFence(marker, info)
 	case !blank(line):
-		p.named = pathOn(line)
+		p.named, p.word = pathOn(line), loneWord(line)
 	}
 	p.at++
 	return nil
@@ -90,7 +92,18 @@ func (p *parser) errorf(format string, args ...any) error {
 }
 
 func (p *parser) add(e *edit) {
-	p.edits, p.last, p.named, p.afterMarkdown = append(p.edits, e), e.paths[0], "", ""
+	p.edits, p.last, p.named, p.word, p.afterMarkdown = append(p.edits, e), e.paths, "", "", ""
+}
+
+// meant lists the paths that an edit with no header of its own could be for, likeliest first.
+func (p *parser) meant() []string {
+	switch {
+	case p.named != "":
+		return []string{p.named}
+	case p.word != "":
+		return append([]string{p.word}, p.last[:min(len(p.last), 3)]...)
+	}
+	return p.last
 }
 
 // fenceOf splits a line that opens or closes a code fence.
@@ -216,11 +229,8 @@ func isReplaceMarker(line string) bool {
 }
 
 func (p *parser) readSearch() error {
-	name := p.named
-	if name == "" {
-		name = p.last
-	}
-	if name == "" {
+	paths := p.meant()
+	if paths == nil {
 		return p.errorf("this SEARCH block names no file; put the file's path alone on the line before it")
 	}
 	var dividers []int
@@ -239,7 +249,11 @@ func (p *parser) readSearch() error {
 	case len(dividers) != 1:
 		return p.errorf("this SEARCH block must have exactly one ======= line; if the file has such lines itself, use a unified diff")
 	}
-	p.add(&edit{action: substitute, paths: []string{name}, search: p.join(p.at+1, dividers[0]), content: p.join(dividers[0]+1, end), quoted: true})
+	search := p.join(p.at+1, dividers[0])
+	if blank(search) {
+		paths = paths[:1] // it is to be created
+	}
+	p.add(&edit{action: substitute, paths: paths, search: search, content: p.join(dividers[0]+1, end), quoted: true})
 	p.at = end + 1
 	return nil
 }
@@ -279,6 +293,14 @@ func pathOn(line string) string {
 		return name
 	}
 	return likelyPath(name)
+}
+
+func loneWord(line string) string {
+	word := strings.Trim(line, "*` \t")
+	if strings.ContainsFunc(word, func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) && r != '_' && r != '-' }) || strings.Trim(word, "-") == "" {
+		return ""
+	}
+	return word
 }
 
 // likelyPath gives word back if it looks like a file's name and not like prose or code.

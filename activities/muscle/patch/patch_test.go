@@ -161,7 +161,11 @@ func TestChanges(t *testing.T) {
 		"hunks out of order": {files{"f.txt": "a\nb\nc\n"}, "--- a/f.txt\n+++ b/f.txt\n@@\n b\n-c\n+C\n@@\n-a\n+A\n b\n", files{"f.txt": "A\nb\nC\n"}},
 		"reindents": {files{"m.py": "def f():\n    if x:\n        a()\n"},
 			"m.py\n<<<<<<< SEARCH\nif x:\n    a()\n=======\nif x:\n    if y:\n        a()\n>>>>>>> REPLACE\n", files{"m.py": "def f():\n    if x:\n        if y:\n            a()\n"}},
-		"search creates":   {nil, "n.txt\n<<<<<<< SEARCH\n=======\nhi\n>>>>>>> REPLACE\n", files{"n.txt": "hi\n"}},
+		"search creates": {nil, "n.txt\n<<<<<<< SEARCH\n=======\nhi\n>>>>>>> REPLACE\n", files{"n.txt": "hi\n"}},
+		"names with no dot": {files{"a": "1\n", "configure": "1\n"},
+			"a\n<<<<<<< SEARCH\n1\n=======\n2\n>>>>>>> REPLACE\nconfigure\n´´´\n<<<<<<< SEARCH\n1\n=======\n3\n>>>>>>> REPLACE\n´´´\n" +
+				"Then\n<<<<<<< SEARCH\n3\n=======\n4\n>>>>>>> REPLACE\nnew\n<<<<<<< SEARCH\n=======\n5\n>>>>>>> REPLACE\n",
+			files{"a": "2\n", "configure": "4\n", "new": "5\n"}},
 		"through a link":   {files{"real/f.txt": "1\n", "link": "-> real"}, "link/f.txt\n´´´\n2\n´´´\n", files{"real/f.txt": "2\n", "link": "-> real"}},
 		"Latin-1 kept":     {files{"f.txt": "caf\xe9\n1\n"}, "--- a/f.txt\n+++ b/f.txt\n@@\n-1\n+2\n", files{"f.txt": "caf\xe9\n2\n"}},
 		"a folder named a": {files{"a/f.txt": "1\n", "f.txt": "1\n"}, "--- a/a/f.txt\n+++ b/a/f.txt\n@@\n-1\n+2\n", files{"a/f.txt": "2\n", "f.txt": "1\n"}},
