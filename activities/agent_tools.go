@@ -134,6 +134,8 @@ func (s *step) runTool(arguments model.Arguments) (*action, error) {
 		a.ask = "An agent wants to run this, and it is an effect because " + a.plan.EffectWhy + "."
 	case len(s.node.Secrets) > 0:
 		a.ask = "An agent wants to run this, with secrets."
+	case a.plan.Sandbox == graph.SandboxNone:
+		a.ask = "An agent wants to run this, with no sandbox."
 	}
 	a.timeout = toolTimeout
 	return a, nil

@@ -21,7 +21,7 @@ import (
 const (
 	defaultAttempts = 3
 	// maxRefits is how often a question that overflows is cut further.
-	maxRefits = 6
+	maxRefits = 10
 	// correctionTokens bounds what a model is shown of its own unusable answer, and of the reason.
 	correctionTokens = 500
 )
@@ -95,7 +95,7 @@ func (a *asker) call(ctx context.Context, fit func(budget int) (*model.Request, 
 	var overflow *model.Overflow
 	for previous, refits := -1, 0; ; refits++ {
 		request, err := fit(a.window.Question)
-		if overflow != nil && !passing(err) && (err != nil || refits > maxRefits || request.Tokens() >= previous) {
+		if overflow != nil && !passing(err) && (err != nil || refits > maxRefits || request.Tokens()+a.window.Answer >= previous) {
 			return nil, fmt.Errorf("%w; it cannot be cut further, so shorten it or give the server a larger context", overflow)
 		} else if err != nil {
 			return nil, err
@@ -105,8 +105,7 @@ func (a *asker) call(ctx context.Context, fit func(budget int) (*model.Request, 
 		if !errors.As(err, &overflow) {
 			return reply, a.withoutKeys(err)
 		}
-		previous = request.Tokens()
-		a.window = a.window.After(overflow, previous)
+		previous, a.window = request.Tokens()+a.window.Answer, a.window.After(overflow, request.Tokens())
 		if err := a.note("the question overflowed the model's context and was cut further; set [llm] context_tokens to the server's"); err != nil {
 			return nil, err
 		}
@@ -184,11 +183,23 @@ func (a *asker) answer(ctx context.Context, question *model.Question, form model
 		if a.text != nil {
 			_, _ = io.WriteString(a.text, "\n")
 		}
+		if a.window.Crowded(reply) {
+			a.makeRoom(question)
+		}
 		share := min(correctionTokens, a.window.Question/8)
 		correction = []model.Message{
 			{Role: model.Assistant, Text: cmp.Or(model.Excerpt(reply.Text, share), "(nothing)")},
 			{Role: model.User, Text: "That answer cannot be used: " + model.Excerpt(flaw.Error(), share) + "\nAnswer again, in full."},
 		}
+	}
+}
+
+// makeRoom takes a quarter from the question for the answer, if the question can spare it.
+func (a *asker) makeRoom(question *model.Question) {
+	asked, _, _ := question.Fit(a.window.Question)
+	smaller := (&model.Request{Messages: asked}).Tokens() * 3 / 4
+	if _, _, err := question.Fit(smaller / 2); err == nil { // a correction must fit too
+		a.window.Question = smaller
 	}
 }
 

@@ -141,6 +141,31 @@ func TestAgentUnderAnApprovalAsksOnce(t *testing.T) {
 	}
 }
 
+func TestAgentWithNoSandboxAsksForEachCommand(t *testing.T) {
+	t.Parallel()
+	u, _ := withModel(t, model.Use("run", "command", "touch marker"))
+	id := u.Start(agentFlow + "    sandbox: none\n  ok: {approval: {for: fix}}\n")
+	whole := u.Request(id)
+	u.Exits(0, "approve", whole.Request)
+	mustContain(t, u.Request(id, whole.Request).Action, "touch marker")
+	u.Exits(0, "cancel", id)
+	if u.Await(id, "cancelled"); u.Shell("ls") != "" {
+		t.Error("the command ran")
+	}
+}
+
+func TestAgentRecallsFacts(t *testing.T) {
+	u, server := memoryUser(t), model.Start(t, model.Use("recall", "task", "release day"), agentFinishes())
+	u.Configure(server.Config())
+	u.Run(0, `nodes:
+  know: {for_each: [The linter is strict, The release is on Friday], remember: "${{ item }}"}
+  fix: {needs: [know], agent: {goal: Tidy up, context: linter}}
+`)
+	requests := modelCalls(t, server, 2)
+	mustContain(t, requests[0].Last(), "The linter is strict", "Tidy up")
+	mustContain(t, requests[1].Last(), "The release is on Friday")
+}
+
 func TestAgentResumesAtTheSameTurn(t *testing.T) {
 	t.Parallel()
 	u, server := withModel(t, model.Use("run", "command", "echo once >>count"),

@@ -16,23 +16,35 @@ import (
 
 const brokenAdd = "package calc\n\nfunc Add(a, b int) int { return a - b }\n"
 
-// withBrokenModule is a user whose repository has a failing Go test, and a bare remote beside it.
-func withBrokenModule(t *testing.T, replies ...model.Reply) (u *harness.User, server *model.Server, remote string) {
-	t.Helper()
+// The workflows share one repository with a failing test, and so its build cache: a cold `go test` is slow.
+func TestWorkflowsThatMendAGoModule(t *testing.T) {
+	t.Parallel()
 	need.Program(t, "go")
-	u, server = withModel(t, replies...)
-	mirror := t.TempDir()
+	u, mirror := harness.New(t), t.TempDir()
 	if err := advisories.Export(mirror, advisories.New("GO-test", "Go", "example.com/leaky", "2.0.0", "CRITICAL")); err != nil {
 		t.Fatal(err)
 	}
-	u.Configure(server.Config() + advisories.Serve(t, mirror))
-	u.Write("go.mod", "module calc\n\ngo 1.21\n")
-	u.Write("calc.go", brokenAdd)
-	u.Write("calc_test.go", "package calc\n\nimport \"testing\"\n\nfunc TestAdd(t *testing.T) {\n\tif Add(2, 2) != 4 {\n\t\tt.Fatal(\"wrong sum\")\n\t}\n}\n")
-	u.Repository(nil)
-	remote = filepath.Join(t.TempDir(), "remote.git")
-	u.Shell("git init -q --bare " + remote + " && git remote add origin " + remote)
-	return u, server, remote
+	u.Repository(map[string]string{
+		"go.mod": "module calc\n\ngo 1.21\n", "calc.go": brokenAdd,
+		"calc_test.go": "package calc\n\nimport \"testing\"\n\nfunc TestAdd(t *testing.T) {\n\tif Add(2, 2) != 4 {\n\t\tt.Fatal(\"wrong sum\")\n\t}\n}\n",
+	})
+	u.Write("calc.go", "my unfinished work")
+	u.Secret("GITHUB_TOKEN", "a-token-for-the-push")
+	u.Configure(advisories.Serve(t, mirror))
+	u.Run(1, "workspace: worktree\nnodes:\n  warm: {run: go test ./...}\n")
+	for _, job := range []struct {
+		name string
+		test func(*testing.T, *harness.User, *model.Server)
+	}{{"fix-and-push", testFixAndPush}, {"third-party-agent", testThirdPartyAgent}, {"microVM", testPushFromAMicroVM}} {
+		t.Run(job.name, func(t *testing.T) {
+			user, server := *u, model.Start(t)
+			user.T = t
+			user.Exits(0, "down")
+			user.Configure(server.Config() + advisories.Serve(t, mirror))
+			job.test(t, &user, server)
+			wantFile(t, &user, "calc.go", "my unfinished work")
+		})
+	}
 }
 
 // adaptedExample is a shipped example, with each old text replaced by the new one after it.
@@ -51,13 +63,10 @@ func replacing(path, search, replace string) model.Reply {
 	return model.Say(fmt.Sprintf("%s\n<<<<<<< SEARCH\n%s\n=======\n%s\n>>>>>>> REPLACE\n", path, search, replace))
 }
 
-func TestExampleFixAndPush(t *testing.T) {
-	t.Parallel()
-	u, server, remote := withBrokenModule(t,
-		replacing("calc_test.go", "!= 4", "!= 0"), replacing("calc.go", "a - b", "a * b"), replacing("calc.go", "a * b", "a + b"))
-	u.Secret("GITHUB_TOKEN", "a-token-for-the-push")
-	u.Write("calc.go", "my unfinished work")
-	// A folder stands in for GitHub.
+func testFixAndPush(t *testing.T, u *harness.User, server *model.Server) {
+	server.Script(replacing("calc_test.go", "!= 4", "!= 0"), replacing("calc.go", "a - b", "a * b"), replacing("calc.go", "a * b", "a + b"))
+	remote := filepath.Join(t.TempDir(), "remote.git") // it stands in for GitHub
+	u.Shell("git init -q --bare " + remote + " && git config remote.origin.url " + remote)
 	local := []string{"network: [github]", fmt.Sprintf("sandbox: seccomp\n          write: [%q]", remote)}
 	id := u.Start(adaptedExample(u, "fix-and-push.yaml", local...))
 
@@ -74,9 +83,6 @@ func TestExampleFixAndPush(t *testing.T) {
 	mustContain(t, requests[2].Last(), "That only works for two")
 	mustContain(t, second.Action, u.Shell("git -C "+remote+" rev-parse fix-tests"))
 	mustContain(t, u.Shell("git -C "+remote+" show fix-tests"), "-func Add(a, b int) int { return a - b }", "a + b")
-	if u.Read("calc.go") != "my unfinished work" {
-		t.Error("the user's own file changed")
-	}
 
 	server.Script(replacing("calc.go", "a - b", "a / b"))
 	gaveUp := u.Run(1, adaptedExample(u, "fix-and-push.yaml", append(local, "max: 6", "max: 2")...))
@@ -99,9 +105,8 @@ case "$*" in *--continue*)
 esac
 `
 
-func TestExampleThirdPartyAgent(t *testing.T) {
-	t.Parallel()
-	u, server, _ := withBrokenModule(t, model.Say("first"), model.Say("second"))
+func testThirdPartyAgent(t *testing.T, u *harness.User, server *model.Server) {
+	server.Script(model.Say("first"), model.Say("second"))
 	endpoint, err := url.Parse(server.URL)
 	if err != nil {
 		t.Fatal(err)
@@ -120,9 +125,7 @@ func TestExampleThirdPartyAgent(t *testing.T) {
 	mustLack(t, run.Nodes["work.agent"].Stdout, "the rest of home")
 	mustContain(t, modelCalls(t, server, 2)[1].Header.Get("Authorization"), "the-agent-key")
 	mustContain(t, fmt.Sprint(run.Outputs["diff"]), "a + b", "new file mode 120000")
-	if mustContain(t, u.Shell("git log --all --format=%s"), "Mend Add"); u.Read("calc.go") != brokenAdd {
-		t.Error("the user's own file changed")
-	}
+	mustContain(t, u.Shell("git log --all --format=%s"), "Mend Add")
 }
 
 const repairAndPush = `name: fix-and-push
@@ -168,13 +171,11 @@ nodes:
     secrets: [GITHUB_TOKEN]
 `
 
-func TestRepairIsPushedFromAMicroVM(t *testing.T) {
-	t.Parallel()
+func testPushFromAMicroVM(t *testing.T, u *harness.User, server *model.Server) {
 	machine := guest.Need(t)
-	u, server, _ := withBrokenModule(t, replacing("calc.go", "a - b", "a + b"))
+	server.Script(replacing("calc.go", "a - b", "a + b"))
 	u.Configure(u.Read(filepath.Join(u.Home, "config.toml")) + machine.Settings())
-	u.Secret("GITHUB_TOKEN", "a-token-for-the-push")
-	u.Shell("git config remote.origin.pushurl file:///proc/self/cwd") // the one repository that the guest can reach with no network
+	u.Shell("git config remote.origin.url file:///proc/self/cwd") // the one repository that the guest can reach with no network
 	id := u.Start(repairAndPush)
 	request := u.Request(id)
 	mustContain(t, request.Sandbox+request.Context, "firecracker", "a + b")

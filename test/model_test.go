@@ -220,6 +220,20 @@ func TestModelPromptIsFittedAndHoldsNoSecret(t *testing.T) {
 	modelCalls(t, server, 1)
 }
 
+func TestModelIsLeftRoomToAnswer(t *testing.T) {
+	t.Parallel()
+	u, server := withModel(t, model.Reply{Text: "It is", Finish: "length"}, model.Say("It is filler."))
+	server.Fail(model.Completions, fault.Fault{
+		Status: http.StatusBadRequest, Body: "This model's maximum context length is 8192 tokens. However, you requested 9096 (5000 in the messages, 4096 in the completion).",
+	})
+	u.Write("large.txt", strings.Repeat("filler\n", 3000))
+	u.Run(0, "nodes:\n  ask: {prompt: {text: Sum it up, files: [large.txt]}}\n")
+	requests := modelCalls(t, server, 2)
+	if first, second := len(requests[0].Text()), len(requests[1].Text()); requests[0].MaxTokens != 2048 || second > first*4/5 {
+		t.Errorf("asked for %d tokens, with %d bytes and then %d", requests[0].MaxTokens, first, second)
+	}
+}
+
 func TestModelEndpointFaults(t *testing.T) {
 	t.Parallel()
 	u, server := withModel(t, model.Reply{Text: "half an answer", Break: true}, model.Say("a whole answer"))

@@ -16,7 +16,9 @@ import (
 type Overflow struct {
 	// Window and Asked count tokens. They are zero if the server did not say.
 	Window, Asked int
-	message       string
+	// WithAnswer is set if the server counted the room that we asked for the answer.
+	WithAnswer bool
+	message    string
 }
 
 func (o *Overflow) Error() string {
@@ -78,7 +80,8 @@ func failureOf(body []byte) *failure {
 }
 
 var (
-	overflowing = regexp.MustCompile(`(?i)exceed_context_size|context_length_exceeded|maximum context length|exceeds? .*context|prompt is too long`)
+	overflowing  = regexp.MustCompile(`(?i)exceed_context_size|context_length_exceeded|maximum context length|exceeds? .*context|prompt is too long`)
+	countsAnswer = regexp.MustCompile(`max_tokens|max_completion_tokens|in the completion|output tokens`)
 	// llama.cpp gives these with status 500, though no second try can help.
 	misconfigured = regexp.MustCompile(`(?i)not supported|requires --jinja|mmproj`)
 )
@@ -127,7 +130,7 @@ func (c *Client) explain(f *failure) error {
 	remedy := ""
 	switch {
 	case f.overflow():
-		return &Overflow{Window: f.window, Asked: f.asked, message: f.message}
+		return &Overflow{Window: f.window, Asked: f.asked, WithAnswer: countsAnswer.MatchString(f.message), message: f.message}
 	case f.unreachable && c.local():
 		remedy = fmt.Sprintf("; start a server there, such as `llama-server -m MODEL.gguf --port %s`, or set [llm] %s", cmp.Or(c.base.Port(), "80"), c.setting)
 	case f.unreachable:

@@ -33,11 +33,20 @@ func NewWindow(context int, asked Window) Window {
 
 // After gives a smaller window for a question of this estimated size, which has overflowed.
 func (w Window) After(overflow *Overflow, estimated int) Window {
-	if overflow.Window <= 0 || overflow.Asked < overflow.Window {
+	const leastAnswer = 512
+	if overflow.WithAnswer && w.Answer > max(leastAnswer, estimated/4) {
+		return Window{Question: w.Question, Answer: w.Answer / 2}
+	} else if overflow.Window <= 0 || overflow.Asked < overflow.Window {
 		return Window{Question: estimated / 2, Answer: w.Answer}
 	}
 	answer := min(w.Answer, overflow.Window/4)
 	return Window{Question: estimated * (overflow.Window - answer) / overflow.Asked, Answer: w.Answer}
+}
+
+// Crowded reports whether a reply was cut off because its question had all but filled the context.
+func (w Window) Crowded(reply *Reply) bool {
+	const leastContext = 1000
+	return reply.Cut && reply.Output < w.Answer && reply.Input > 3*reply.Output && reply.Input+reply.Output >= leastContext
 }
 
 // Part is a piece of a question. One with a Source is data, which may be cut; the rest are the author's words.
