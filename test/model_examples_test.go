@@ -128,55 +128,12 @@ func testThirdPartyAgent(t *testing.T, u *harness.User, server *model.Server) {
 	mustContain(t, u.Shell("git log --all --format=%s"), "Mend Add")
 }
 
-const repairAndPush = `name: fix-and-push
-workspace: worktree
-inputs:
-  branch: {default: fix-tests}
-nodes:
-  fetch:
-    run: go mod download
-    network: [go]
-  repair:
-    needs: [fetch]
-    loop:
-      max: 4
-      until: nodes.test.exit_code == 0
-      nodes:
-        test:
-          run: go test ./... 2>&1
-          allow_failure: true
-        propose:
-          needs: [test]
-          when: nodes.test.exit_code != 0 && pass < 4
-          prompt:
-            text: "Fix this failure: ${{ nodes.test.stdout }}"
-            files: ["*.go"]
-            output: patch
-        apply:
-          needs: [propose]
-          patch: nodes.propose.text
-  commit:
-    needs: [repair]
-    when: nodes.repair.passes > 1
-    run: git add -A && git commit -m "Fix the failing test"
-  ok:
-    needs: [commit]
-    approval: {for: push, risk: high}
-  push:
-    needs: [ok]
-    run: git push origin "HEAD:refs/heads/$BRANCH"
-    env: {BRANCH: "${{ inputs.branch }}"}
-    effect: true
-    network: [github]
-    secrets: [GITHUB_TOKEN]
-`
-
 func testPushFromAMicroVM(t *testing.T, u *harness.User, server *model.Server) {
 	machine := guest.Need(t)
 	server.Script(replacing("calc.go", "a - b", "a + b"))
 	u.Configure(u.Read(filepath.Join(u.Home, "config.toml")) + machine.Settings())
 	u.Shell("git config remote.origin.url file:///proc/self/cwd") // the one repository that the guest can reach with no network
-	id := u.Start(repairAndPush)
+	id := u.Start(u.Read(filepath.Join(need.Root(), "workflows", "graph", "testdata", "repair.yaml")))
 	request := u.Request(id)
 	mustContain(t, request.Sandbox+request.Context, "firecracker", "a + b")
 	u.Exits(0, "approve", request.Request)
