@@ -2,6 +2,8 @@ package config
 
 import (
 	"cmp"
+	"crypto/sha256"
+	"fmt"
 	"net"
 	"os"
 	"strings"
@@ -18,7 +20,7 @@ type Temporal struct {
 
 	// Address is an outside server, in place of the embedded one. The settings below need it.
 	Address string `toml:"address"`
-	// Worker names this host among the workers of an outside server. The default is the host name.
+	// Worker names this host among the workers of an outside server. The default is HomeName.
 	Worker string `toml:"worker"`
 	// Relay offers the outside server on Listen and UIListen, to our own user, with our credentials.
 	Relay bool `toml:"relay"`
@@ -49,9 +51,22 @@ func (t *Temporal) OnLoopback() bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback()
 }
 
-func (t *Temporal) defaults(*Config) {
+// HomeNameFile keeps HomeName once a worker has used it, since its runs are tied to the name.
+const HomeNameFile = "worker-name"
+
+// HomeName tells this home from any other: the host's name, and a digest of the home's path.
+func (c *Config) HomeName() string {
+	if kept, _ := os.ReadFile(c.Path(HomeNameFile)); len(kept) > 0 {
+		return strings.TrimSpace(string(kept))
+	}
+	host, _ := os.Hostname()
+	digest := sha256.Sum256([]byte(c.Home))
+	return fmt.Sprintf("%s-%x", host, digest[:3])
+}
+
+func (t *Temporal) defaults(c *Config) {
 	t.Listen, t.UIListen, t.Namespace = "127.0.0.1:7233", "127.0.0.1:8233", "default"
-	t.Worker, _ = os.Hostname() // check asks for a name if this fails
+	t.Worker = c.HomeName()
 }
 
 func (t *Temporal) check(c *Config) error {

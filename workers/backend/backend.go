@@ -74,7 +74,7 @@ func (b *Backend) Close() error {
 
 func (b *Backend) open(ctx context.Context, cfg *config.Config) error {
 	if !b.Embedded && !cfg.Temporal.Relay {
-		return b.connect(ctx, cfg)
+		return b.join(ctx, cfg)
 	}
 	// Ports come first, so that one in use is reported before anything is written.
 	api, err := b.listen(cfg.Temporal.Listen, "[temporal] listen")
@@ -87,7 +87,7 @@ func (b *Backend) open(ctx context.Context, cfg *config.Config) error {
 	}
 	if b.Embedded {
 		err = b.embed(ctx, cfg.Path("data", "temporal"), api)
-	} else if err = b.connect(ctx, cfg); err == nil {
+	} else if err = b.join(ctx, cfg); err == nil {
 		err = b.relay(api)
 	}
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"time"
 
+	enumspb "go.temporal.io/api/enums/v1"
 	"go.temporal.io/api/proxy"
 	"go.temporal.io/api/serviceerror"
 	"go.temporal.io/api/workflowservice/v1"
@@ -22,11 +23,15 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 
+	"autonomic/activities/record"
 	"autonomic/config"
+	"autonomic/workflows"
 )
 
 const (
 	connectTimeout = 15 * time.Second
+	// pollSilence is longer than a live worker's long poll.
+	pollSilence = 90 * time.Second
 	// maxReplyBytes is the SDK's own limit.
 	maxReplyBytes = 128 << 20
 )
@@ -41,7 +46,7 @@ func (b *Backend) connect(ctx context.Context, cfg *config.Config) error {
 		b.ports = append(b.ports, port)
 	}
 
-	options := client.Options{HostPort: settings.Address, Identity: settings.Worker}
+	options := client.Options{HostPort: settings.Address, Identity: cfg.HomeName()}
 	transport := insecure.NewCredentials()
 	headers := []string{"temporal-namespace", b.Namespace}
 	var err error
@@ -78,6 +83,25 @@ func (b *Backend) connect(ctx context.Context, cfg *config.Config) error {
 		b.closers = append(b.closers, b.conn.Close)
 	}
 	return err
+}
+
+// join connects as a worker. Two homes under one name would each be handed the other's steps.
+func (b *Backend) join(ctx context.Context, cfg *config.Config) error {
+	if err := b.connect(ctx, cfg); err != nil {
+		return err
+	}
+	queue, err := b.Client.DescribeTaskQueue(ctx, workflows.HostQueue(cfg.Temporal.Worker), enumspb.TASK_QUEUE_TYPE_WORKFLOW)
+	if err != nil {
+		return fmt.Errorf("cannot use the Temporal server at %s: %w", cfg.Temporal.Address, err)
+	}
+	own := cfg.HomeName()
+	for _, poller := range queue.GetPollers() {
+		if poller.GetIdentity() != own && time.Since(poller.GetLastAccessTime().AsTime()) < pollSilence {
+			return fmt.Errorf("the worker name %q is in use by %s; set another [temporal] worker, or stop that one and wait %d seconds",
+				cfg.Temporal.Worker, poller.GetIdentity(), pollSilence/time.Second)
+		}
+	}
+	return record.WriteFile(cfg.Path(config.HomeNameFile), []byte(own+"\n"))
 }
 
 // relay passes the workflow API from our door to the outside server.
