@@ -115,7 +115,8 @@ func (w *Worker) locate(_ context.Context, input workflows.Input) (string, error
 	}
 	for _, path := range []string{input.File, input.Workspace} {
 		if _, err := os.Stat(path); err != nil {
-			return "", fmt.Errorf("%s: %w", w.TaskQueue, err)
+			return "", temporal.NewApplicationErrorWithOptions(fmt.Sprintf("%s: %v", w.TaskQueue, err), "Elsewhere",
+				temporal.ApplicationErrorOptions{Category: temporal.ApplicationErrorCategoryBenign})
 		}
 	}
 	return w.TaskQueue, nil

@@ -44,7 +44,7 @@ func TestOutsideServerWithTwoWorkers(t *testing.T) {
 		u.Write(name+"/steps", "")
 		serveInForeground(t, u)
 	}
-	flow := north.Flow(countsItsSteps)
+	flow := south.Flow(countsItsSteps)
 	start := func(id, workspace, more string) {
 		south.Shell(fmt.Sprintf(`temporal workflow start --type dag --task-queue autonomic --workflow-id %s --input '{"file": %q, "workspace": %q%s}'`, id, flow, workspace, more))
 	}

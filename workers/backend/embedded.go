@@ -6,6 +6,7 @@ import (
 	"net"
 
 	"go.opentelemetry.io/otel/sdk/trace"
+	oteltrace "go.opentelemetry.io/otel/trace"
 	"go.temporal.io/sdk/client"
 	"go.temporal.io/server/chasm"
 	"go.temporal.io/server/common"
@@ -19,6 +20,7 @@ import (
 	"go.temporal.io/server/common/persistence/serialization"
 	"go.temporal.io/server/common/primitives"
 	"go.temporal.io/server/common/resource"
+	"go.temporal.io/server/common/telemetry"
 	"go.temporal.io/server/service/frontend"
 	"go.temporal.io/server/service/history"
 	"go.temporal.io/server/service/history/replication"
@@ -121,6 +123,8 @@ func buildServices(params temporal.ServiceProviderParamsCommon, wiring *wiring, 
 				params.GetCommonServiceOptions(service.name),
 				service.module,
 				fx.Decorate(func(stock common.RPCFactory) common.RPCFactory { return rpcFactory{stock, wiring, own} }),
+				// The stock one looks up the user's name, and fails for an id that has none.
+				fx.Decorate(func() oteltrace.TracerProvider { return telemetry.NoopTracerProvider }),
 				fx.Invoke(func(server *grpc.Server) { own.server = server }),
 				fx.NopLogger,
 			)
