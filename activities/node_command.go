@@ -144,8 +144,12 @@ func (s *step) policy(plan graph.Plan) sandbox.Policy {
 	p, _ := s.plan()
 	policy := NodePolicy(s.node, plan, s.frame.dir, p.Env)
 	policy.Protect = s.protected()
-	// An approval does not cover the cache, so an approved effect must not run what is in it.
-	if !plan.Effect || len(s.node.Guards) == 0 {
+	// An approval does not cover the cache, so what it lets use secrets or act must not run what is in it.
+	guarded := false
+	for in := s; in != nil; in = in.parent {
+		guarded = guarded || len(in.node.Guards) > 0
+	}
+	if !guarded || !plan.Effect && len(s.node.Secrets) == 0 {
 		policy.Cache = s.Config.ProjectCache(s.Header().Project)
 	}
 	if s.node.Home == graph.HomeRun {

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"cmp"
 	"crypto/rand"
+	"crypto/sha256"
 	"fmt"
 	"io"
 	"io/fs"
@@ -57,6 +58,25 @@ func (c *caller) goDownloads() string {
 
 func (c *caller) mavenRepository() string {
 	return filepath.Join(c.home, ".m2/repository")
+}
+
+// pythonBase is where pip installs without a virtual environment. The steps that follow
+// expect the packages there, while another checkout may want other versions.
+func pythonBase(p Policy) string {
+	if p.Cache == "" || p.Level != Seccomp {
+		return HomeDir + "/.local"
+	}
+	return fmt.Sprintf("%s/python/%.8x", CacheDir, sha256.Sum256([]byte(p.Workspace)))
+}
+
+// lendPythonPackages lets Python find those that the user has installed for themselves.
+func (c *caller) lendPythonPackages(p Policy) (seeds []Seed) {
+	base := filepath.Join(c.home, ".local")
+	sites, _ := filepath.Glob(base + "/lib/python*/site-packages") // the pattern is well formed
+	for _, site := range sites {
+		seeds = append(seeds, Seed{Path: filepath.Join(pythonBase(p), site[len(base):], "user.pth"), Content: site + "\n"})
+	}
+	return seeds
 }
 
 // maxLockfile bounds what is read of a Cargo.lock.

@@ -36,7 +36,7 @@ func (c *caller) seeds(p Policy, aliases map[string]string) []Seed {
 		}
 	}
 	linked := len(seeds)
-	own := slices.Clone(c.settingSeeds())
+	own := slices.Concat(c.settingSeeds(), c.lendPythonPackages(p))
 	if p.Cache != "" {
 		for _, pair := range cachedInHome {
 			own = append(own, Seed{Path: filepath.Join(HomeDir, pair[0]), Link: filepath.Join(CacheDir, pair[1])})
@@ -74,11 +74,6 @@ func (c *caller) copySettings() []Seed {
 		if file[1] != "" {
 			seeds = append(seeds, Seed{Path: filepath.Join(HomeDir, file[0]), Content: withoutCredentials(file[1])})
 		}
-	}
-	// Python finds the user's own packages, while `pip install --user` goes to the step's home.
-	sites, _ := filepath.Glob(filepath.Join(c.home, ".local/lib/python*/site-packages")) // the pattern is well formed
-	for _, site := range sites {
-		seeds = append(seeds, Seed{Path: filepath.Join(HomeDir, site[len(c.home):], "user.pth"), Content: site + "\n"})
 	}
 	return seeds
 }

@@ -94,7 +94,10 @@ func (c *caller) pointAtToolchains(env environment, p Policy) {
 			env[m.variable] = folder
 		}
 	}
-	env["PATH"] += ":" + HomeDir + "/.local/bin:" + HomeDir + "/go/bin:" + HomeDir + "/.cargo/bin"
+	env["PYTHONUSERBASE"] = pythonBase(p)
+	for _, base := range slices.Compact([]string{pythonBase(p), HomeDir + "/.local", HomeDir + "/go", HomeDir + "/.cargo"}) {
+		env["PATH"] += ":" + base + "/bin"
+	}
 	c.lendDownloads(env, p)
 }
 

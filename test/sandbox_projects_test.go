@@ -80,6 +80,10 @@ def test_pool(tmp_path):
 `,
 		},
 	},
+	"pip without a venv": {
+		program: "python3", preset: "pypi", install: "python3 -m pip install cowsay==6.1",
+		test: "python3 -m cowsay -t moo", first: "| moo |", again: "| moo |",
+	},
 	"make": {
 		program: "gcc", test: "make -j2 check", first: "sum is 5", again: "sum is 5",
 		files: map[string]string{

@@ -140,6 +140,25 @@ func TestSandboxKeepsStepsFromTheWorkflowAndTheHome(t *testing.T) {
 	}
 }
 
+func TestSandboxKeepsTheCacheFromWhatAnApprovalEmpowers(t *testing.T) {
+	u := sandboxUser(t)
+	u.Secret("KEY", "value-1234")
+	id := u.Start(`defaults: {sandbox: seccomp}
+nodes:
+  plant: {run: touch /var/cache/sandbox/planted}
+  ok: {needs: [plant], approval: {for: [plain, secret, around]}}
+  plain: {run: test -e /var/cache/sandbox/planted}
+  secret: {run: test ! -e /var/cache/sandbox/planted, secrets: [KEY]}
+  around:
+    loop:
+      max: 1
+      nodes:
+        effect: {run: test ! -e /var/cache/sandbox/planted, effect: true, sandbox: seccomp}
+`)
+	u.Exits(0, "approve", u.Request(id).Request)
+	u.Await(id, "succeeded")
+}
+
 func TestSandboxMasksSecretsBeforeTheyAreStored(t *testing.T) {
 	need.Program(t, "temporal")
 	u := sandboxUser(t)
