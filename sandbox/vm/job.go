@@ -17,8 +17,9 @@ import (
 
 const (
 	// maxStreams bounds what a guest can make the host hold. It is above the gateway's own bound.
-	maxStreams  = 1024
-	maxDNSBytes = 4096
+	maxStreams   = 1024
+	maxDNSBytes  = 4096
+	exitNotFound = 127
 )
 
 var killed = sandbox.Result{ExitCode: sandbox.ExitKilled}
@@ -47,6 +48,9 @@ func (m *machine) run(ctx context.Context, job *sandbox.Job) (sandbox.Result, er
 	if err != nil || result.Limit != "" || ctx.Err() != nil {
 		return result, err
 	}
+	if result.ExitCode == exitNotFound {
+		result.Denials = []string{"a microVM has only the programs of its root image; add one with `autonomic vm build --package NAME`"}
+	}
 	if err = snapshot.Land(endsMachine{m}, m.state, int64(m.memoryMB)<<20); err != nil {
 		err = fmt.Errorf("the command ran and ended with status %d, but none of its changes to files were kept: %w", result.ExitCode, err)
 	}
@@ -69,12 +73,7 @@ func (e endsMachine) Read(p []byte) (int, error) {
 
 func (m *machine) perform(ctx context.Context, job *sandbox.Job, task *wire.Task) (sandbox.Result, error) {
 	go m.answerCalls(job.Gateway)
-	go func() {
-		if job.Stdin != nil {
-			_, _ = io.Copy(m.streams.Stdin, job.Stdin)
-		}
-		_ = m.streams.Stdin.Close()
-	}()
+	go m.feed(job.Stdin)
 	var output sync.WaitGroup
 	output.Go(func() { drain(job.Stdout, m.streams.Stdout) })
 	output.Go(func() { drain(job.Stderr, m.streams.Stderr) })
@@ -108,6 +107,22 @@ func (m *machine) perform(ctx context.Context, job *sandbox.Job, task *wire.Task
 	return sandbox.Result{ExitCode: report.ExitCode & 0xff}, err
 }
 
+// feed ends the VM if the input breaks off, so that the command cannot take a part of it for the whole.
+func (m *machine) feed(input io.Reader) {
+	if input != nil {
+		if _, err := io.Copy(m.streams.Stdin, input); err != nil && !m.session.IsClosed() {
+			m.abort("its input could not be read: " + err.Error())
+			return
+		}
+	}
+	_ = m.streams.Stdin.Close()
+}
+
+func (m *machine) abort(why string) {
+	fmt.Fprintf(&m.console, "\n%s\n", why)
+	m.end()
+}
+
 // drain reads to the end even if nobody wants the bytes, so that the guest is never held up.
 func drain(to io.Writer, from io.Reader) {
 	if to != nil {
@@ -124,8 +139,7 @@ func (m *machine) answerCalls(gateway *sandbox.Gateway) {
 			return
 		}
 		if m.session.NumStreams() > maxStreams {
-			fmt.Fprintf(&m.console, "\nit had more than %d connections open\n", maxStreams)
-			m.end()
+			m.abort(fmt.Sprintf("it had more than %d connections open", maxStreams))
 			return
 		}
 		go answerCall(gateway, stream)

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/google/go-cmp/cmp"
@@ -207,6 +208,15 @@ func TestVMCancelIsPoliteAndChangesNothing(t *testing.T) {
 	if o.err != nil || o.ExitCode == 0 || !strings.HasPrefix(o.output, "started\npolite\n") {
 		t.Errorf("%+v", o)
 	}
+	r.want("", r.onHost("ls -A"))
+}
+
+func TestVMInputThatBreaksOffIsNoEndOfFile(t *testing.T) {
+	r := newRig(t)
+	cmd := sandbox.Command{Argv: []string{"bash", "-c", "cat; touch whole"}}
+	cmd.Stdin = io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errors.New("bad disk")))
+	_, err := r.runner.Run(t.Context(), r.policy, cmd)
+	r.wantError(err, "bad disk")
 	r.want("", r.onHost("ls -A"))
 }
 

@@ -65,7 +65,7 @@ func start(task *wire.Task, stdin io.Reader, stdout, stderr io.WriteCloser) (*co
 	if c.pid, err = spawn(task, []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()}); err != nil {
 		c.code = 126
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-			c.code, err = 127, errors.New("not found in the microVM's root image; add it with `autonomic vm build --package NAME`")
+			c.code, err = 127, errors.New("command not found")
 		}
 		fmt.Fprintf(theirs[2], "%s: %v\n", task.Argv[0], err)
 	}
