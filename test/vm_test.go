@@ -160,7 +160,8 @@ func TestVMThatIsInterruptedLeavesNothing(t *testing.T) {
 				mustContain(t, u.Run(1, flow+"    timeout: 3s\n").Nodes["act"].Error, "timed out after 3s")
 			} else {
 				id := u.Start(flow)
-				u.Eventually("live output", func() bool { return strings.Contains(u.Try("logs", id, "act").Stdout, "started") })
+				output := filepath.Join(u.Home, "runs", id, "out")
+				u.Eventually("live output", func() bool { return u.Shell("grep -rhs started "+output+" || true") == "started" })
 				test.interrupt(u, id)
 				u.Eventually("the VM to go", func() bool { return runningVMs(u) == 0 })
 				u.Up()
