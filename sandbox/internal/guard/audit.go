@@ -26,8 +26,13 @@ func (g *Guard) Audit(before *Survey) (violation string, notes []string, err err
 		return "", nil, nil // whatever has appeared is not the step's
 	}
 	after, err := g.survey(before)
-	if err != nil || after == before && len(after.madeDirs)+len(after.madeFiles) == 0 {
+	if err != nil {
 		return "", nil, err
+	}
+	tainted := slices.ContainsFunc(g.indexes, func(x *index) bool { return len(x.tainted) > 0 })
+	if len(after.madeDirs)+len(after.madeFiles) == 0 && (after == before || after.Identity == before.Identity && !tainted) {
+		g.last = after // the next step need not survey again
+		return "", nil, nil
 	}
 	a := &audit{guard: g, after: after}
 	for _, path := range after.strays {

@@ -29,12 +29,13 @@ type Guard struct {
 	hidden    []string
 	indexes   []*index
 	// last is the latest survey, which holds while the indexes keep their versions.
-	last     *Survey
-	versions []int
+	last *Survey
 }
 
 // Survey is the state of a project's sensitive paths at one moment.
 type Survey struct {
+	// versions are those of the indexes.
+	versions []int
 	// protected holds the paths that must stay as they are.
 	protected map[string]bool
 	// trusted holds the git folders and .git files that no step made.
@@ -148,10 +149,10 @@ func (g *Guard) survey(before *Survey) (*Survey, error) {
 		}
 		versions = append(versions, x.version)
 	}
-	if g.last != nil && slices.Equal(versions, g.versions) && (before == nil || before == g.last) {
+	if g.last != nil && slices.Equal(versions, g.last.versions) && (before == nil || before == g.last) {
 		return g.last, nil
 	}
-	s := &surveyor{Survey: &Survey{protected: map[string]bool{}, trusted: map[string]bool{}}, guard: g, before: before}
+	s := &surveyor{Survey: &Survey{versions: versions, protected: map[string]bool{}, trusted: map[string]bool{}}, guard: g, before: before}
 	for _, x := range g.indexes {
 		s.index = x
 		s.visit(x.root, noRepository)
@@ -163,7 +164,7 @@ func (g *Guard) survey(before *Survey) (*Survey, error) {
 	}
 	s.finish()
 	if before == nil {
-		g.last, g.versions = s.Survey, versions
+		g.last = s.Survey
 	}
 	return s.Survey, nil
 }

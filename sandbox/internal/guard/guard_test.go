@@ -64,6 +64,22 @@ func TestSurveyKeepsUpWithChanges(t *testing.T) {
 	})
 }
 
+func TestAuditLooksAgainWhereNothingWasBefore(t *testing.T) {
+	root := t.TempDir()
+	g := Open(&wire.Cell{Workspace: root, Guarded: []string{root}})
+	defer g.Close()
+	for _, step := range []struct{ folder, note string }{{"a/b/c", ""}, {"a/b/d", ""}, {"a/b/c/.git/hooks/pre-commit", "pre-commit"}} {
+		before, err := g.Begin()
+		if err != nil {
+			t.Fatal(err)
+		}
+		_ = os.MkdirAll(filepath.Join(root, step.folder), 0o755)
+		if _, notes, err := g.Audit(before); err != nil || (len(notes) == 0) != (step.note == "") || !strings.Contains(strings.Join(notes, ""), step.note) {
+			t.Errorf("after %s: %v, %v", step.folder, notes, err)
+		}
+	}
+}
+
 func TestAuditSurvivesAFloodOfEvents(t *testing.T) {
 	root := t.TempDir()
 	g := Open(&wire.Cell{Workspace: root, Guarded: []string{root}, Protect: []string{"deep/rules"}})
