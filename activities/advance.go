@@ -83,7 +83,7 @@ func (s *step) advance(ctx context.Context) (*record.Result, error) {
 	final, isFinal := errors.AsType[*verdict](err)
 	switch {
 	case isFinal:
-		result = &final.Result
+		result = new(final.Result)
 	case passing(err):
 		return nil, s.byDeadline(err)
 	case err != nil:
@@ -114,6 +114,9 @@ func (s *step) advance(ctx context.Context) (*record.Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.holdsSteps() {
+		s.dropDerived(s.key)
+	}
 	return result, s.unlock(ctx)
 }
 
@@ -139,13 +142,20 @@ func (s *session) insist(write func() error) error {
 func (s *step) proceed(ctx context.Context) (*record.Result, error) {
 	state := s.state()
 	if s.holdsSteps() && state.Start != nil {
-		return s.attempt(ctx) // the steps inside see a cancel or a deadline for themselves
+		result, err := s.attempt(ctx) // the steps inside see a cancel or a deadline for themselves
+		if err == nil && result.State == record.Succeeded {
+			err = s.cutShort()
+		}
+		return result, err
 	}
 	if s.cancelled() {
 		return state.Acted, errCancelled
 	}
 	if s.node == nil {
 		return s.attempt(ctx)
+	}
+	if request := s.Request(state.Request); request != nil && request.Closed == nil && request.Kind != record.Unknown && s.halted() {
+		return nil, errHalted
 	}
 	if deadline, err := s.deadline(); err != nil && !time.Now().Before(deadline) {
 		return nil, endAs(record.Failed, "%v", err)
@@ -164,12 +174,18 @@ func (s *step) proceed(ctx context.Context) (*record.Result, error) {
 	return s.attempt(ctx)
 }
 
+var errHalted = endAs(record.Skipped, "a security hold was rejected")
+
+// halted reports whether a rejected hold ends this step too.
+func (s *step) halted() (halted bool) {
+	s.Look(func(v *record.View) { halted = v.Halted })
+	return halted && !s.always()
+}
+
 // admit applies the rules by which outcomes spread.
 func (s *step) admit(ctx context.Context) error {
-	var halted bool
-	s.Look(func(v *record.View) { halted = v.Halted })
-	if halted && !s.always() {
-		return endAs(record.Skipped, "a security hold was rejected")
+	if s.halted() {
+		return errHalted
 	}
 	if s.index < 0 {
 		if err := s.checkNeeds(ctx); err != nil {
@@ -235,11 +251,16 @@ func (s *step) doomed(id string, known map[string]bool) bool {
 // deadline is the earliest timeout of the loops, workflows and agents that this step is in,
 // with the error that it gives. The error is nil if there is none.
 func (s *step) deadline() (deadline time.Time, err error) {
-	innermost := s.parent
 	if s.node.Kind == graph.KindGate && !s.state().Began.IsZero() {
-		innermost = s // a gate's own timeout bounds its hold
+		return s.deadlineFrom(s) // a gate's own timeout bounds its hold
 	}
-	for outer := innermost; outer != nil && !s.node.Always; outer = outer.parent {
+	return s.deadlineFrom(s.parent)
+}
+
+func (s *step) deadlineFrom(innermost *step) (deadline time.Time, err error) {
+	spared := innermost != s && s.node.Always // from the timeouts of what it is in
+	for outer := innermost; outer != nil && !spared; outer = outer.parent {
+		spared = outer.node.Always
 		if outer.isFan() || outer.node.Timeout == 0 {
 			continue
 		}
@@ -276,7 +297,12 @@ func (s *step) mayRetry(result *record.Result) bool {
 	if state.Start != nil && state.Start.Effect && !s.node.Effect {
 		retries = 0 // generated code turned out to be an effect
 	}
-	return state.Failures < retries
+	if state.Failures >= retries {
+		return false
+	}
+	var again rewind
+	again.inside(s)
+	return !again.repeatsEffect(s.session)
 }
 
 func (s *step) retryLater(result *record.Result) error {
@@ -290,6 +316,9 @@ func (s *step) retryLater(result *record.Result) error {
 	entry := record.Entry{Kind: record.AttemptFailed, Key: s.key, Result: result, NotBefore: time.Now().Add(delay)}
 	if err := s.insist(func() error { return again.commit(s.session, entry) }); err != nil {
 		return err
+	}
+	if s.holdsSteps() {
+		s.dropDerived(s.key)
 	}
 	return s.byDeadline(waitFor(workflows.Wait{For: delay, Summary: s.key + " waits to be tried again"}))
 }

@@ -12,6 +12,7 @@ import (
 	"go.temporal.io/api/serviceerror"
 
 	"autonomic/activities/record"
+	"autonomic/workflows"
 )
 
 // ErrEnded is wrapped by the error for a run that is over.
@@ -32,6 +33,7 @@ func (w *Worker) cancel(id, by string, onlyFirst bool) (cancels int, err error) 
 		return 0, err
 	}
 	defer s.release()
+	s.markBusy() // so that Resume finds it, if a crash keeps the news from Temporal
 	var ended error
 	err = s.Update(func(v *record.View) []record.Entry {
 		if v.Result != nil {
@@ -78,6 +80,21 @@ func (s *step) cancelled() (applies bool) {
 		applies = v.Cancels > 1 || v.Cancels == 1 && (!s.always() || wasWaiting)
 	})
 	return applies
+}
+
+// Resume mends what a crash can leave between a busy run's journal and Temporal.
+func (w *Worker) Resume(ctx context.Context, id string) error {
+	s, err := w.acquire(id)
+	if err != nil {
+		return err
+	}
+	defer s.release()
+	var cancelling bool
+	s.Look(func(v *record.View) { cancelling = v.Cancels > 0 && v.Result == nil })
+	if cancelling {
+		_ = w.Client.SignalWorkflow(ctx, id, "", workflows.WakeSignal, nil) // if it is gone, Reconcile ends it
+	}
+	return w.Reconcile(ctx, id)
 }
 
 // Reconcile ends the record of a run whose workflow is no longer open, as after `temporal workflow terminate`.

@@ -20,8 +20,16 @@ const (
 // approvedWork is the approved actions under way in one workspace.
 type approvedWork struct {
 	count int
-	// before is the workspace's digest when the first began. What changes meanwhile is put down to them.
+	// before is the workspace's digest when the first began. What changes meanwhile is put down to them,
+	// unless an unapproved action that could write there has run beside them.
 	before string
+	watch  *watch
+}
+
+func (w *approvedWork) endIfIdle() {
+	if w.count == 0 {
+		w.watch.end()
+	}
 }
 
 // guard is an approval that a step must hold.
@@ -77,19 +85,21 @@ func (s *step) checkApprovals(ctx context.Context, a *action) (requests []string
 			return nil, nil, &pause{} // another step has just asked again
 		}
 		var listing workspace.Listing
-		if work[dir] == nil {
-			work[dir] = s.acting[dir]
+		if under := s.acting[dir]; work[dir] == nil && under != nil && under.watch.undisturbed() {
+			work[dir] = under
 		}
 		if work[dir] == nil {
+			fresh := &approvedWork{watch: s.writers.watch(dir)}
+			defer fresh.endIfIdle()
 			if listing, err = s.listWorkspace(ctx, dir); err != nil {
 				return nil, nil, err
 			}
-			work[dir] = &approvedWork{before: listing.Digest()}
+			fresh.before, work[dir] = listing.Digest(), fresh
 		}
 		switch {
 		case g.digest != "" && request.Digests[s.key] != g.digest:
 			return nil, nil, s.askAgain(ctx, g, a, record.NodeID(s.key)+" is not what request "+request.ID+" showed")
-		case !s.ledTo(request.Tree, work[dir].before):
+		case !s.stillApproved(request, work[dir].before):
 			return nil, nil, s.askAgain(ctx, g, a, "the workspace changed after request "+request.ID+g.holder.changedPaths(listing))
 		}
 		requests = append(requests, request.ID)
@@ -140,17 +150,28 @@ func (s *session) finishApproved(work map[string]*approvedWork, acted bool) {
 	s.approving.Lock()
 	defer s.approving.Unlock()
 	for dir, w := range work {
-		if w.count--; w.count == 0 {
+		if w.count--; w.count == 0 && s.acting[dir] == w {
 			delete(s.acting, dir)
 		}
+		defer w.endIfIdle()
 		if !acted {
 			continue
 		}
 		// If this fails, the next guarded node finds a changed workspace and asks again.
-		if listing, err := s.listWorkspace(s.life, dir); err == nil && listing.Digest() != w.before {
+		if listing, err := s.listWorkspace(s.life, dir); err == nil && listing.Digest() != w.before && w.watch.undisturbed() {
 			_ = s.memoise("", becameMemo+w.before, listing.Digest())
 		}
 	}
+}
+
+// stillApproved goes on from where the request was last found to hold, so that a fan-out's items do not each retrace it all.
+func (s *session) stillApproved(request *record.Request, tree string) bool {
+	last, _ := derive(s, request.ID+" tree", func() (*string, error) { return new(request.Tree), nil })
+	if !s.ledTo(*last, tree) && !s.ledTo(request.Tree, tree) {
+		return false
+	}
+	*last = tree
+	return true
 }
 
 // ledTo reports whether approved actions alone turned one state of a workspace into another.

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"autonomic/activities/muscle/workspace"
 	"autonomic/activities/record"
@@ -169,6 +170,22 @@ func (s *step) begin(ctx context.Context) error {
 	return s.Append(record.Entry{Kind: record.NodeStarted, Key: s.key, Start: &record.Start{Approvals: approvals}})
 }
 
+// cutShort says why a step that holds others has not done its work, though none of them failed it.
+func (s *step) cutShort() error {
+	for _, id := range s.node.Guards {
+		if approval := s.sibling(id).state().Result; approval != nil && approval.State != record.Succeeded {
+			return s.spread(id, approval.State)
+		}
+	}
+	if s.halted() {
+		return errHalted
+	}
+	if deadline, err := s.deadlineFrom(s); err != nil && !time.Now().Before(deadline) {
+		return err
+	}
+	return nil
+}
+
 func (s *step) items() ([]any, error) {
 	return derive(s.session, s.key+" items", func() ([]any, error) { return s.node.ForEach.List(s.scope()) })
 }
@@ -244,6 +261,9 @@ func (s *step) loop(ctx context.Context) (*record.Result, error) {
 		if err != nil || result.State != record.Succeeded {
 			return result, err
 		}
+		if err := s.cutShort(); err != nil {
+			return nil, err
+		}
 		loop := s.node.Loop
 		done := pass.pass == loop.Max
 		if loop.Until != nil {
@@ -256,6 +276,9 @@ func (s *step) loop(ctx context.Context) (*record.Result, error) {
 			return nil, errCancelled
 		case pass.pass >= loop.Max:
 			return nil, fmt.Errorf("gave up: `%s` was still false after pass %d", loop.Until, loop.Max)
+		}
+		if pass.previous != nil {
+			s.dropDerived(strings.TrimSuffix(pass.previous.prefix, "."))
 		}
 		p.Current++
 	}

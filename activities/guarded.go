@@ -71,6 +71,9 @@ func (s *step) act(ctx context.Context, a *action) (*record.Result, error) {
 		return nil, err
 	}
 	defer finish(true)
+	if approvals == nil && (a.plan.Sandbox != "" && !s.node.ReadOnly || s.node.Kind == graph.KindPatch || s.call != "") {
+		defer s.writers.begin(s.frame.dir)()
+	}
 	if a.plan.Effect {
 		end, err := s.beginEffect()
 		if err != nil {
@@ -163,8 +166,10 @@ func (s *step) askOutcome(a *action, why string) error {
 		"Approve if it did, approve with --again to run it again, or reject to fail the node.", why)
 	// To run it again takes the same people as to run it did.
 	for _, id := range s.state().Start.Approvals {
-		if approval := s.Request(id); len(approval.Approvers) > 0 {
-			request.Approvers, request.Quorum, request.Excluded = approval.Approvers, approval.Quorum, approval.Excluded
+		approval := s.Request(id)
+		request.Excluded = cmp.Or(request.Excluded, approval.Excluded)
+		if approval.Quorum > request.Quorum || len(request.Approvers) == 0 && len(approval.Approvers) >= request.Quorum {
+			request.Approvers, request.Quorum = approval.Approvers, max(request.Quorum, approval.Quorum)
 		}
 	}
 	return s.ask(request, 0)

@@ -3,7 +3,6 @@ package activities
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"autonomic/activities/record"
 	"autonomic/workflows/graph"
@@ -59,5 +58,3 @@ func (s *step) action(ctx context.Context) (*action, error) {
 func (w *Worker) ready(node *graph.Node) error {
 	return errors.Join(w.modelReady(node), w.memoryReady(node), w.channelReady(node))
 }
-
-func notBuilt(node *graph.Node) error { return fmt.Errorf("this build has no `%s` nodes", node.Kind) }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,7 +19,7 @@ import (
 
 const (
 	lockMemo = "lock"
-	// A waiter on this host is woken at once. The poll serves those on others, and after a restart.
+	// A waiter on this host is woken in its turn. The poll serves those on others, and after a restart.
 	lockPoll     = 5 * time.Second
 	maxLockBytes = 200
 )
@@ -41,18 +43,23 @@ func (s *step) lock(ctx context.Context) error {
 			return err
 		}
 	}
-	s.locks.add(name, s.id)
+	me := workflows.Step{Run: s.id, Key: s.key}
+	ahead := s.locks.join(name, me)
 	holder, err := s.takeLock(ctx, name)
 	switch {
 	case err != nil:
 		return &record.WriteError{Err: fmt.Errorf("lock %q: %w", name, err)}
 	case holder == nil:
+		s.locks.leave(name, me)
 		return nil
 	}
-	if err := s.note("it waits for the lock %q, which run %s holds", name, holder.Run); err != nil {
-		return err
+	waits := fmt.Sprintf("it waits for the lock %q", name)
+	if !slices.ContainsFunc(s.state().Notes, func(note string) bool { return strings.HasPrefix(note, waits) }) {
+		if err := s.note("%s, which run %s held first", waits, holder.Run); err != nil {
+			return err
+		}
 	}
-	return waitFor(workflows.Wait{For: lockPoll, Summary: fmt.Sprintf("`%s` waits for its lock", s.key)})
+	return waitFor(workflows.Wait{For: lockPoll * time.Duration(1+ahead), Summary: fmt.Sprintf("`%s` waits for its lock", s.key)})
 }
 
 // takeLock returns nil once the step has the lock, and else its holder.
@@ -112,11 +119,21 @@ func (s *step) unlock(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 30*time.Second)
 	defer cancel()
+	me := workflows.Step{Run: s.id, Key: s.key}
+	s.locks.leave(name, me)
 	holder, execution, err := s.lockHolder(ctx, name)
-	if err != nil || holder == nil || holder.Step != (workflows.Step{Run: s.id, Key: s.key}) {
-		return err
+	if err == nil && holder != nil && holder.Step == me {
+		err = s.releaseLock(ctx, name, execution)
 	}
-	return s.releaseLock(ctx, name, execution)
+	if next, ok := s.locks.first(name); ok {
+		// Not from here: this may be a local activity of the run that is to be woken.
+		go func() {
+			if s.Client.SignalWorkflow(s.life, next.Run, "", workflows.WakeSignal, next.Key) != nil {
+				s.locks.leave(name, next) // its run is gone, and the others poll
+			}
+		}()
+	}
+	return err
 }
 
 func (s *session) releaseLock(ctx context.Context, name, execution string) error {
@@ -125,36 +142,39 @@ func (s *session) releaseLock(ctx context.Context, name, execution string) error
 		return err
 	}
 	_ = s.Client.GetWorkflow(ctx, lockID(name), execution).Get(ctx, nil) // however it ended, it is free
-	// Not from here: this may be a local activity of a run that is to be woken.
-	go func() {
-		for run := range s.locks.take(name) {
-			_ = s.Client.SignalWorkflow(s.life, run, "", workflows.WakeSignal, nil)
-		}
-	}()
 	return ctx.Err()
 }
 
-// lockWaiters holds the runs on this host that want each lock.
+// lockWaiters holds the steps on this host that want each lock, in order of arrival.
 type lockWaiters struct {
-	mu   sync.Mutex
-	runs map[string]map[string]bool
+	mu     sync.Mutex
+	queues map[string][]workflows.Step
 }
 
-func (l *lockWaiters) add(name, run string) {
+// join returns the number of steps ahead.
+func (l *lockWaiters) join(name string, step workflows.Step) int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.runs == nil {
-		l.runs = map[string]map[string]bool{}
+	if place := slices.Index(l.queues[name], step); place >= 0 {
+		return place
 	}
-	if l.runs[name] == nil {
-		l.runs[name] = map[string]bool{}
-	}
-	l.runs[name][run] = true
+	l.queues[name] = append(l.queues[name], step)
+	return len(l.queues[name]) - 1
 }
 
-func (l *lockWaiters) take(name string) map[string]bool {
+func (l *lockWaiters) leave(name string, step workflows.Step) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	defer delete(l.runs, name)
-	return l.runs[name]
+	if l.queues[name] = slices.DeleteFunc(l.queues[name], func(other workflows.Step) bool { return other == step }); len(l.queues[name]) == 0 {
+		delete(l.queues, name)
+	}
+}
+
+func (l *lockWaiters) first(name string) (workflows.Step, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.queues[name]) == 0 {
+		return workflows.Step{}, false
+	}
+	return l.queues[name][0], true
 }

@@ -114,11 +114,11 @@ func (w *Worker) proof(signal workflows.Approval) string {
 	return w.Store.Sign("decision", text)
 }
 
-// decide records a signal's decision, and reports whether its request is now closed.
-func (w *Worker) decide(_ context.Context, answer workflows.Answer) (settled bool, err error) {
+// decide records a signal's decision, and says which steps it concerns.
+func (w *Worker) decide(_ context.Context, answer workflows.Answer) (workflows.Decided, error) {
 	s, err := w.acquire(answer.Run)
 	if err != nil {
-		return false, forTemporal(err)
+		return workflows.Decided{}, forTemporal(err)
 	}
 	defer s.release()
 	s.markBusy()
@@ -138,7 +138,8 @@ func (w *Worker) decide(_ context.Context, answer workflows.Answer) (settled boo
 		return entries
 	})
 	request := s.Request(decision.Request)
-	return request != nil && request.Closed != nil, err
+	closed := request != nil && request.Closed != nil
+	return workflows.Decided{Closed: closed, WakeAll: closed && request.Kind == record.Hold && !request.Approved()}, err
 }
 
 // judge returns the entries that a decision leads to, and why it is refused if it is.

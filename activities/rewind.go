@@ -44,6 +44,7 @@ func (w *Worker) Retry(id, by string) error {
 	again := rewind{Reset: record.Reset{Reopen: []string{record.ScanKey}}}
 	again.graph(s, root.frame)
 	s.markBusy()
+	defer s.derived.Clear()
 	return again.commit(s, record.Entry{Kind: record.RunRetried, By: by})
 }
 
@@ -75,7 +76,7 @@ type rewind struct {
 }
 
 func (r *rewind) commit(s *session, entry record.Entry) error {
-	if len(r.Reopen)+len(r.Forget) > 0 {
+	if len(r.Reopen)+len(r.Forget)+len(r.Rescan) > 0 {
 		entry.Reset = &r.Reset
 	}
 	entries := []record.Entry{entry}
@@ -86,25 +87,34 @@ func (r *rewind) commit(s *session, entry record.Entry) error {
 		}
 		entries = append(entries, record.Entry{Kind: record.Memoised, Key: key, Name: passesMemo, Value: value})
 	}
-	defer s.derived.Clear()
 	return s.Append(entries...)
 }
 
-// graph rewinds the nodes that failed or never ran, the approvals of those that failed, since each
-// is single-use, and the `always` nodes after them. It reports whether any had failed.
+// repeatsEffect reports whether an effect that has begun would run again.
+func (r *rewind) repeatsEffect(s *session) (repeats bool) {
+	if len(r.Reopen)+len(r.Forget) == 0 {
+		return false
+	}
+	s.Look(func(v *record.View) {
+		forgotten := r.Forgets()
+		for key, node := range v.Steps {
+			repeats = repeats || node.Start != nil && node.Start.Effect && (forgotten(key) || slices.Contains(r.Reopen, key))
+		}
+	})
+	return repeats
+}
+
+// graph rewinds the nodes that failed or never ran, the `always` nodes after them, and the approvals
+// of all those, since each is single-use. It reports whether any had failed.
 func (r *rewind) graph(s *session, f *frame) (failed bool) {
-	again := map[string]bool{}
+	again, acts := map[string]bool{}, map[string]bool{}
 	for _, node := range f.graph.Nodes {
 		step := f.step(s, node.ID)
 		state := step.state().State
 		if state == record.Cancelled || !node.AllowFailure && unsuccessful(state) || state == record.Rejected && node.Approval == nil {
 			failed, again[node.ID] = true, true
 			r.step(step)
-		}
-	}
-	for _, node := range f.graph.Nodes {
-		if node.Approval != nil && !again[node.ID] && slices.ContainsFunc(node.Approval.For, func(id string) bool { return again[id] }) {
-			r.Forget = append(r.Forget, f.prefix+node.ID)
+			acts[node.ID] = !awaitsScan(step.state())
 		}
 	}
 	follows := map[string]bool{}
@@ -117,22 +127,35 @@ func (r *rewind) graph(s *session, f *frame) (failed bool) {
 	}
 	for _, node := range f.graph.Nodes {
 		if !again[node.ID] && (f.step(s, node.ID).state().State == record.Skipped || node.Always && after(node)) {
+			r.Forget, acts[node.ID] = append(r.Forget, f.prefix+node.ID), true
+		}
+	}
+	for _, node := range f.graph.Nodes {
+		if node.Approval != nil && !acts[node.ID] && slices.ContainsFunc(node.Approval.For, func(id string) bool { return acts[id] }) {
 			r.Forget = append(r.Forget, f.prefix+node.ID)
 		}
 	}
 	return failed
 }
 
+// awaitsScan holds for a command that succeeded, and whose node lacks only the scan after it.
+func awaitsScan(node record.Node) bool {
+	return node.Acted != nil && node.Acted.State == record.Succeeded
+}
+
 func unsuccessful(state record.State) bool { return gravity[state] > 0 }
 
 // step rewinds one step. What it has paid a model for stays, where that was not the trouble.
 func (r *rewind) step(s *step) {
-	if s.state().Start == nil {
+	switch state := s.state(); {
+	case state.Start == nil:
 		r.Forget = append(r.Forget, s.key)
-		return
+	case awaitsScan(state):
+		r.Rescan = append(r.Rescan, s.key)
+	default:
+		r.Reopen = append(r.Reopen, s.key)
+		r.inside(s)
 	}
-	r.Reopen = append(r.Reopen, s.key)
-	r.inside(s)
 }
 
 func (r *rewind) inside(s *step) {

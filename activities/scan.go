@@ -56,7 +56,7 @@ func (s *step) awaitClearance(ctx context.Context, a *action) error {
 	own, hold := s.request(record.Hold), s.stoppedBy(holds)
 	switch {
 	case halted && own == nil && (!s.always() || a.generated):
-		return endAs(record.Skipped, "a security hold was rejected")
+		return errHalted
 	case halted && own == nil:
 	case hold != nil && (own == nil || own.Closed != nil):
 		return s.await(hold, 0)

@@ -125,6 +125,7 @@ func (s *session) loadPlan() (*plan, error) {
 		return nil, err
 	}
 	p.workflow.Graph.Walk(func(_ string, node *graph.Node) { p.secrets = append(p.secrets, node.Secrets...) })
+	p.secrets = distinct(p.secrets)
 	return p, nil
 }
 
@@ -182,6 +183,16 @@ func derive[T any](s *session, key string, compute func() (T, error)) (T, error)
 		s.derived.Store(key, value)
 	}
 	return value, err
+}
+
+// dropDerived frees what was derived for the steps inside a key.
+func (s *session) dropDerived(outer string) {
+	s.derived.Range(func(key, _ any) bool {
+		if name, _ := key.(string); record.Within(name, outer) {
+			s.derived.Delete(key)
+		}
+		return true
+	})
 }
 
 // HasNews reports whether a run in memory has ended, or asked a person, since entry seq.

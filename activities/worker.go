@@ -22,6 +22,7 @@ import (
 	"autonomic/activities/record"
 	"autonomic/config"
 	"autonomic/sandbox"
+	"autonomic/workflows"
 )
 
 // effectGrace is how long a stopping engine lets effects finish, since an interrupted one needs a person.
@@ -52,6 +53,7 @@ type Worker struct {
 	hasher    workspace.Hasher
 	compiled  compileCache
 	locks     lockWaiters
+	writers   writers
 	downloads downloads
 
 	life  context.Context
@@ -68,6 +70,8 @@ type Worker struct {
 // New returns a worker that is ready to be registered with Temporal.
 func New(options Options) (*Worker, error) {
 	w := &Worker{Options: options, Owner: strconv.Itoa(os.Getuid()), sessions: map[string]*session{}}
+	w.writers.active, w.writers.watches = map[string]int{}, map[*watch]string{}
+	w.locks.queues = map[string][]workflows.Step{}
 	if owner, err := user.Current(); err == nil {
 		w.Owner = owner.Username
 	}

@@ -181,3 +181,97 @@ func TestRacingAnswersHaveOneWinner(t *testing.T) {
 		}
 	}
 }
+
+func TestARejectionMidwaySkipsAGuardedFanOut(t *testing.T) {
+	t.Parallel()
+	u := harness.New(t)
+	id := u.Start(`
+nodes:
+  ok: {approval: {for: deploy}}
+  deploy: {for_each: [a, b], run: echo >>deployed}
+  announce: {needs: [deploy], run: echo >announced}
+`)
+	first := u.Request(id).Request
+	u.Write("changed", "")
+	u.Exits(0, "approve", first)
+	u.Exits(0, "reject", u.Request(id, first).Request)
+	wantStates(t, u.Await(id, "rejected"), "deploy=skipped announce=skipped")
+}
+
+func TestRetryAsksAgainForAnAlwaysNode(t *testing.T) {
+	t.Parallel()
+	u := harness.New(t)
+	id := u.Start(`
+nodes:
+  test: {run: "false"}
+  ok: {approval: {for: report}, always: true}
+  report: {needs: [test], always: true, run: echo x >>reports}
+`)
+	first := u.Request(id).Request
+	u.Exits(0, "approve", first)
+	u.Await(id, "failed")
+	u.Exits(0, "retry", id, "--detach")
+	u.Request(id, first)
+	wantFile(t, u, "reports", "x\n")
+}
+
+func TestOnlyApprovedNodesMayChangeWhatWasApproved(t *testing.T) {
+	t.Parallel()
+	const flow = `
+nodes:
+  ok_slow: {approval: {for: slow}}
+  slow: {run: "echo >began; until test -e $GO; do sleep 0.05; done", sandbox: none, env: {GO: ../go}}
+  ok_deploy: {approval: {for: deploy}}
+  deploy: {run: echo x >>deployed}
+`
+	answer := func(u *harness.User, node string) (request string) {
+		u.Eventually(node+" to ask", func() bool {
+			for _, open := range u.Requests() {
+				if open.Node == node {
+					request = open.Request
+				}
+			}
+			return request != ""
+		})
+		u.Exits(0, "approve", request)
+		return request
+	}
+	for _, intruder := range []bool{false, true} {
+		u := harness.New(t)
+		id := u.Start(flow)
+		u.Eventually("both requests", func() bool { return len(u.Requests()) == 2 })
+		answer(u, "ok_slow")
+		u.Eventually("the first action", func() bool { return u.Read("began") != "" })
+		if intruder {
+			u.Run(0, "nodes:\n  edit: {run: echo >edited}\n")
+			u.Request(id, answer(u, "ok_deploy"))
+			wantFile(t, u, "deployed", "")
+		}
+		answer(u, "ok_deploy")
+		u.Eventually("the second action", func() bool { return u.Read("deployed") == "x\n" })
+		u.Write("../go", "")
+		u.Await(id, "succeeded")
+	}
+}
+
+func TestARejectedHoldEndsTheRunAndRetryRepeatsOnlyTheScan(t *testing.T) {
+	u := holdUser(t, "")
+	id := u.Start(`
+inputs: {code: "echo x >>count; echo flask==1.0 >requirements.txt"}
+nodes:
+  other: {approval: {}}
+  edit: {exec: inputs.code}
+`)
+	u.Await(id, "security_hold")
+	for _, request := range u.Requests() {
+		if request.Kind == "security_hold" {
+			u.Exits(0, "reject", request.Request)
+		}
+	}
+	wantStates(t, u.Await(id, "rejected"), "other=skipped edit=rejected")
+	u.Write("requirements.txt", "flask==2.0\n")
+	u.Exits(0, "retry", id, "--detach")
+	u.Exits(0, "approve", u.Request(id).Request)
+	u.Await(id, "succeeded")
+	wantFile(t, u, "count", "x\n")
+}

@@ -196,7 +196,7 @@ nodes:
   silent: {run: "echo one; sleep 600", idle_timeout: 300ms}
   endless:
     timeout: 500ms
-    loop: {max: 1000, nodes: {nap: {run: sleep 0.2}}}
+    loop: {max: 1000, nodes: {nap: {run: sleep 0.2, allow_failure: true}}}
   missing: {run: no-such-compiler}
 `)
 	wantStates(t, run, "flaky=succeeded hopeless=failed slow=failed silent=failed endless=failed")
@@ -265,4 +265,20 @@ func TestAWorktreeLeavesTheUsersFilesAlone(t *testing.T) {
 	if kept := u.Shell("git log -1 --format='%s by %an' refs/autonomic/" + run.Run); kept != "edit by Test" {
 		t.Errorf("the run's commit is %q", kept)
 	}
+}
+
+func TestAParentsRetryRepeatsNoEffect(t *testing.T) {
+	t.Parallel()
+	u := harness.New(t)
+	u.Run(1, `
+nodes:
+  plain:
+    retry: {max: 2, backoff: 10ms}
+    loop: {max: 1, nodes: {step: {run: "echo x >>plain; false"}}}
+  effect:
+    retry: {max: 2, backoff: 10ms}
+    loop: {max: 1, nodes: {step: {run: "echo x >>effect; false", effect: true, sandbox: seccomp}}}
+`)
+	wantFile(t, u, "plain", "x\nx\nx\n")
+	wantFile(t, u, "effect", "x\n")
 }

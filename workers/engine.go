@@ -180,8 +180,9 @@ func (e *Engine) startWorker() error {
 		e.log.Warn("interrupted runs go on after Temporal's timeouts", "error", err)
 	}
 	for _, id := range busy {
-		e.worker.Settle(id)
-		if err := e.worker.Reconcile(e.life, id); err != nil && !errors.Is(err, record.ErrNoRun) {
+		if err := e.worker.Resume(e.life, id); errors.Is(err, record.ErrNoRun) {
+			e.worker.Settle(id)
+		} else if err != nil {
 			e.log.Warn("cannot tell whether a run is still open", "run", id, "error", err)
 		}
 	}

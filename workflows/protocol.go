@@ -11,7 +11,7 @@ const (
 	DAGType        = "dag"
 	LockType       = "lock"
 	ApprovalSignal = "approval"
-	// WakeSignal makes every waiting node look again.
+	// WakeSignal makes the waiting step whose key it carries look again, or with none every waiting step.
 	WakeSignal    = "wake"
 	ReleaseSignal = "release"
 )
@@ -127,6 +127,13 @@ type Approval struct {
 type Answer struct {
 	Run      string   `json:"run"`
 	Approval Approval `json:"approval"`
+}
+
+// Decided is what became of an Answer.
+type Decided struct {
+	Closed bool `json:"closed,omitempty"`
+	// WakeAll is set when it concerns every step that waits, as a rejected hold does.
+	WakeAll bool `json:"wake_all,omitempty"`
 }
 
 // Holder is the input of a lock's workflow.

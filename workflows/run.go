@@ -32,7 +32,7 @@ type run struct {
 	// find where its steps wait.
 	calls int
 	// clock ticks whenever a waiting step may have cause to look again. settled holds the tick at
-	// which each request was closed, and under "" that of the last call to wake them all.
+	// which each name was last passed to wake.
 	clock   int
 	settled map[string]int
 

@@ -29,8 +29,8 @@ func (s *signals) arrived() bool {
 // passSignalsOn tells the worker of decisions and cancellation, and wakes the steps that they concern.
 func (r *run) passSignalsOn() {
 	s := &r.signals
-	for s.wakes.ReceiveAsync(nil) {
-		r.wake("")
+	for key := ""; s.wakes.ReceiveAsync(&key); key = "" {
+		r.wake(key)
 	}
 	if s.cancelling() {
 		s.cancelled = true
@@ -44,11 +44,13 @@ func (r *run) passSignalsOn() {
 	if converter.GetDefaultDataConverter().FromPayload(payload.Payload(), &approval) != nil {
 		approval.Approve = nil // the worker records why it is refused
 	}
-	var settled bool
+	var decided Decided
 	s.deciding = true
 	r.calls++
-	r.call(summary("decision on "+approval.Request), DecideActivity, Answer{Run: r.id, Approval: approval}, &settled, func() {
-		if s.deciding = false; settled {
+	r.call(summary("decision on "+approval.Request), DecideActivity, Answer{Run: r.id, Approval: approval}, &decided, func() {
+		if s.deciding = false; decided.WakeAll {
+			r.wake("")
+		} else if decided.Closed {
 			r.wake(approval.Request)
 		}
 	})

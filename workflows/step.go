@@ -66,7 +66,7 @@ func (r *run) follow(s *step, outcome *Outcome, asked int) {
 		r.leave(s)
 	case outcome.Enter != nil:
 		r.graphs = append(r.graphs, newGraph(s, outcome.Enter))
-	case s.wait == nil || max(r.settled[s.wait.Request], r.settled[""]) > asked:
+	case s.wait == nil || max(r.settled[s.wait.Request], r.settled[s.key], r.settled[""]) > asked:
 		r.due = append(r.due, s)
 	default:
 		r.pause(s)
@@ -84,11 +84,11 @@ func (r *run) pause(s *step) {
 	}})
 }
 
-// wake has the steps that wait on a request look again, or with "" every step that waits.
-func (r *run) wake(request string) {
+// wake has the steps that wait on a request look again, or the step of a key, or with "" every step that waits.
+func (r *run) wake(name string) {
 	r.clock++
-	r.settled[request] = r.clock
-	r.resume(func(s *step) bool { return request == "" || s.wait.Request == request })
+	r.settled[name] = r.clock
+	r.resume(func(s *step) bool { return name == "" || name == s.wait.Request || name == s.key })
 }
 
 func (r *run) resume(concerned func(*step) bool) {

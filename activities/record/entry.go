@@ -122,6 +122,8 @@ type Reset struct {
 	Reopen []string `json:"reopen,omitempty"`
 	// Forget keeps nothing of a node or of those inside it.
 	Forget []string `json:"forget,omitempty"`
+	// Rescan keeps what a node's command did, and repeats only the scan after it.
+	Rescan []string `json:"rescan,omitempty"`
 }
 
 // Rejection is code that the validator refused.

@@ -21,8 +21,7 @@ type View struct {
 	// Result is nil until the run ends.
 	Result *Result
 	// Cancels counts the requests to cancel: the first spares `always` nodes, the second does not.
-	Cancels     int
-	CancelledAt int // the Seq of the first
+	Cancels int
 	// Usage adds up every model call, failed attempts too, and Spent does so for each key.
 	Usage Usage
 	Spent map[string]Usage
@@ -144,9 +143,7 @@ func (v *View) apply(e *Entry) {
 	case RunRetried:
 		v.Result, v.Ended, v.Cancels, v.Halted = nil, time.Time{}, 0, false
 	case CancelRequested:
-		if v.Cancels++; v.Cancels == 1 {
-			v.CancelledAt = e.Seq
-		}
+		v.Cancels++
 	case Voted:
 		request := *v.Requests[e.Decision.Request]
 		request.Votes = append(slices.Clip(request.Votes), *e.Decision)
@@ -245,18 +242,28 @@ func (v *View) reset(reset *Reset) {
 	for _, key := range reset.Reopen {
 		v.Steps[key] = Node{State: Pending, Order: v.Steps[key].Order}
 	}
-	forgotten := map[string]bool{}
-	for _, key := range reset.Forget {
-		forgotten[key] = true
+	for _, key := range reset.Rescan {
+		node := v.Steps[key]
+		node.State, node.Result, node.Ended, node.Request = Running, nil, time.Time{}, ""
+		v.Steps[key] = node
 	}
-	inside := func(key string) bool {
+	forgotten := reset.Forgets()
+	maps.DeleteFunc(v.Steps, func(key string, _ Node) bool { return forgotten(key) })
+	maps.DeleteFunc(v.memos, func(key string, _ map[string]Value) bool { return forgotten(key) })
+}
+
+// Forgets returns a test for the keys in Forget and those inside them.
+func (r *Reset) Forgets() func(key string) bool {
+	listed := map[string]bool{}
+	for _, key := range r.Forget {
+		listed[key] = true
+	}
+	return func(key string) bool {
 		for i, c := range key {
-			if (c == '.' || c == '#' || c == '[') && forgotten[key[:i]] {
+			if (c == '.' || c == '#' || c == '[') && listed[key[:i]] {
 				return true
 			}
 		}
-		return forgotten[key]
+		return listed[key]
 	}
-	maps.DeleteFunc(v.Steps, func(key string, _ Node) bool { return inside(key) })
-	maps.DeleteFunc(v.memos, func(key string, _ map[string]Value) bool { return inside(key) })
 }
