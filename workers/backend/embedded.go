@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"time"
 
 	"go.opentelemetry.io/otel/sdk/trace"
 	oteltrace "go.opentelemetry.io/otel/trace"
@@ -76,10 +77,13 @@ func (b *Backend) embed(ctx context.Context, dir string, api net.Listener) error
 		return err
 	}
 	b.closers = append(b.closers, b.conn.Close)
-	return b.dial(ctx, client.Options{
-		HostPort:          inProcessTarget,
-		ConnectionOptions: client.ConnectionOptions{DialOptions: front.dialOptions()},
-	})
+	options := client.Options{HostPort: inProcessTarget, ConnectionOptions: client.ConnectionOptions{DialOptions: front.dialOptions()}}
+	// The frontend declares itself healthy on a goroutine of its own, and turns calls away until then.
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
+		if err := b.dial(ctx, options); err == nil || ctx.Err() != nil || time.Now().After(deadline) {
+			return err
+		}
+	}
 }
 
 // serverModule is [temporal.TopLevelModule] with our own wiring between the services, and without the
