@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/pelletier/go-toml/v2"
-	"go.yaml.in/yaml/v3"
 
 	"autonomic/config"
 	"autonomic/test/harness"
@@ -116,9 +115,6 @@ func TestManualWorkflowsAndSettings(t *testing.T) {
 			var err error
 			switch block.language {
 			case "yaml":
-				if err = yaml.Unmarshal([]byte(block.text), &keys); err != nil {
-					break
-				}
 				if result := u.Try("check", u.Flow(block.text)); result.Exit != 0 {
 					t.Errorf("%s: %s\n%s", page.name, result.Stderr, block.text)
 				}
