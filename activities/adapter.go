@@ -63,7 +63,7 @@ func (w *Worker) open(ctx context.Context, opening workflows.Opening) (workflows
 			return opened, err
 		}
 	}
-	launch, err := w.launchFor(ctx, opening)
+	launch, err := w.launchFor(opening.Input)
 	launch.ID, launch.execution = opening.Run, opening.Execution
 	if err == nil {
 		_, err = w.Create(launch)
@@ -78,10 +78,9 @@ func (w *Worker) open(ctx context.Context, opening workflows.Opening) (workflows
 	return opened, forTemporal(&brokenRun{err})
 }
 
-func (w *Worker) launchFor(ctx context.Context, opening workflows.Opening) (launch Launch, err error) {
-	input := opening.Input
+func (w *Worker) launchFor(input workflows.Input) (launch Launch, err error) {
 	if input.Schedule != "" {
-		return w.scheduledLaunch(ctx, input.Schedule, opening.Run)
+		return w.scheduledLaunch(input.Schedule)
 	}
 	launch = Launch{Workspace: input.Workspace, Inputs: input.Inputs, Trigger: "temporal"}
 	if !filepath.IsAbs(input.File) || !filepath.IsAbs(input.Workspace) {

@@ -1,14 +1,20 @@
 package activities
 
 import (
-	"context"
 	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
+	"time"
 
 	"autonomic/activities/pinned"
 	"autonomic/activities/record"
 	"autonomic/workflows"
 )
+
+// retriedRunsSought bounds the journals that a scheduled run reads before it starts.
+const retriedRunsSought = 100
 
 // PinnedLaunch describes a run of a pinned workflow.
 func PinnedLaunch(w pinned.Workflow, use pinned.Use) Launch {
@@ -20,26 +26,32 @@ func (w *Worker) ScheduleID(name string) string {
 	return name + strings.TrimPrefix(w.TaskQueue, workflows.TaskQueue)
 }
 
-func (w *Worker) scheduledLaunch(ctx context.Context, name, run string) (Launch, error) {
+func (w *Worker) scheduledLaunch(name string) (Launch, error) {
 	workflow, err := pinned.In(w.Config.Home, pinned.Schedule).Get(name)
 	workflow.Name = name
-	launch := PinnedLaunch(workflow, pinned.Schedule)
-	if err != nil {
-		return launch, err
+	if err == nil {
+		err = w.checkNoneRetried(name)
 	}
-	// Temporal keeps its own starts apart, but does not know of an earlier run that `retry` has reopened.
-	description, err := w.Client.ScheduleClient().GetHandle(ctx, w.ScheduleID(name)).Describe(ctx)
-	if err != nil {
-		return launch, fmt.Errorf("cannot tell whether schedule %s has a run under way: %w", name, err)
-	}
-	for _, action := range description.Info.RecentActions {
-		if started := action.StartWorkflowResult; started != nil && started.WorkflowID != run {
-			retried := false
-			view, err := w.Store.Read(started.WorkflowID, func(_ *record.View, e *record.Entry) { retried = retried || e.Kind == record.RunRetried })
-			if err == nil && retried && view.Result == nil {
-				return launch, fmt.Errorf("schedule %s did not run, as its earlier run %s was retried and has not ended", name, view.ID)
-			}
+	return PinnedLaunch(workflow, pinned.Schedule), err
+}
+
+// checkNoneRetried looks for an overlap that Temporal cannot see: an earlier run that `retry` has reopened.
+func (w *Worker) checkNoneRetried(name string) error {
+	folders, err := os.ReadDir(filepath.Dir(w.Store.RunDir(name)))
+	var earlier []string // oldest first, as each id ends in its time
+	for _, folder := range folders {
+		id, _ := url.QueryUnescape(folder.Name())
+		due, ours := strings.CutPrefix(id, w.ScheduleID(name)+"-")
+		if _, err := time.Parse(time.RFC3339, due); ours && err == nil {
+			earlier = append(earlier, id)
 		}
 	}
-	return launch, nil
+	for _, id := range earlier[max(len(earlier)-retriedRunsSought, 0):] {
+		retried := false
+		view, err := w.Store.Read(id, func(_ *record.View, e *record.Entry) { retried = retried || e.Kind == record.RunRetried })
+		if err == nil && retried && view.Result == nil {
+			return fmt.Errorf("schedule %s did not run, as its earlier run %s was retried and has not ended", name, id)
+		}
+	}
+	return err
 }

@@ -51,7 +51,7 @@ func rootCommand() *cobra.Command {
 	root := &cobra.Command{
 		Use:           "autonomic",
 		Short:         "Let AI agents do real work without trusting them",
-		Example:       "  autonomic init && autonomic run hello.yaml",
+		Example:       "  autonomic init && autonomic run hello.yaml --workspace \"$(mktemp -d)\"",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

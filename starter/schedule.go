@@ -83,7 +83,10 @@ func scheduleAdd() *cobra.Command {
 			} else if wantsJSON(cmd) {
 				return printJSON(cmd, listing)
 			}
-			say(cmd, "Scheduled %s in %s. Next run: %s.", w.Name, w.Workspace, listing.next())
+			say(cmd, "Scheduled %s in %s.", w.Name, w.Workspace)
+			if !listing.Next.IsZero() {
+				say(cmd, "Next run: %s.", listing.next())
+			}
 			if e.info.Background {
 				say(cmd, "It runs only while the engine does. docs/schedules.md shows how to bring the engine back after a reboot.")
 			}

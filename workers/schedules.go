@@ -44,7 +44,8 @@ func (e *Engine) handleSchedules(mux *http.ServeMux) {
 		if err := s.add(ctx, workflow); err != nil {
 			return nil, err
 		}
-		return s.timetable(ctx, workflow.Name)
+		table, _ := s.timetable(ctx, workflow.Name) // it is added, though an outside server may be slow to describe it
+		return table, nil
 	})
 	handle(mux, control.PathDescribeSchedule, func(ctx context.Context, name string) (any, error) { return s.timetable(ctx, name) })
 	handle(mux, control.PathUnschedule, func(ctx context.Context, name string) (any, error) { return name, s.remove(ctx, name) })
