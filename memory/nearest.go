@@ -19,20 +19,33 @@ const (
 	sketchCacheBytes = 128 << 20
 )
 
-// nearest returns the routable facts of a scope that are closest in meaning, with their cosines.
-// Full text's best facts are always scored, since for them a small error would change the order.
-func (q *search) nearest(ctx context.Context, tx pgx.Tx, scope shelf, byText []hit) ([]hit, error) {
-	var sketches map[int64]sketch.Sketch
-	unsketched := scope.at(0)
+// lookup is the search of one scope by meaning.
+type lookup struct {
+	scope shelf
+	// unsketched is the first ref that no sketch covers.
+	unsketched   ref
+	sketches     map[int64]sketch.Sketch
+	firstGuesses func() []hit
+}
+
+// beginLookup starts to scan a scope's sketches, which goes on while Postgres searches the text.
+func (q *search) beginLookup(ctx context.Context, tx pgx.Tx, scope shelf) (p *lookup, err error) {
+	p = &lookup{scope: scope, unsketched: scope.at(0)}
+	p.firstGuesses = sync.OnceValue(func() []hit { return guess(p.sketches, q.vector, shortlist) })
 	if scope.Embedded >= blockSize && !q.store.options.ExactSearch {
-		unsketched = scope.at(scope.Embedded - scope.Embedded%blockSize)
-		var err error
-		if sketches, err = q.store.sketches.load(ctx, tx, scope, unsketched>>blockBits); err != nil {
+		p.unsketched = scope.at(scope.Embedded - scope.Embedded%blockSize)
+		if p.sketches, err = q.store.sketches.load(ctx, tx, scope, p.unsketched>>blockBits); err != nil {
 			return nil, err
 		}
+		go p.firstGuesses()
 	}
-	for count := shortlist; ; count *= 8 {
-		guesses := guess(sketches, q.vector, count)
+	return p, nil
+}
+
+// nearest returns the routable facts of a scope that are closest in meaning, with their cosines.
+// Full text's best facts are always scored, since for them a small error would change the order.
+func (q *search) nearest(ctx context.Context, tx pgx.Tx, p *lookup, byText []hit) ([]hit, error) {
+	for count, guesses := shortlist, p.firstGuesses(); ; count, guesses = 8*count, guess(p.sketches, q.vector, 8*count) {
 		hits, err := query[hit](ctx, tx, `
 			SELECT ref, -distance FROM (
 				SELECT ref, vector <#> (SELECT $2::real[]::halfvec) AS distance FROM (
@@ -40,7 +53,7 @@ func (q *search) nearest(ctx context.Context, tx pgx.Tx, scope shelf, byText []h
 					SELECT * FROM embeddings WHERE ref >= $4 AND ref < $5) e
 				WHERE model_id = $6 ORDER BY distance, ref DESC OFFSET 0) near
 			WHERE (SELECT `+routable+` FROM facts WHERE ref = near.ref) LIMIT $7`,
-			q.store.options.MinConfidence, q.vector, slices.Concat(refsOf(guesses), refsOf(byText)), unsketched, scope.end(), q.model.ID, depth, scope.at(0))
+			q.store.options.MinConfidence, q.vector, slices.Concat(refsOf(guesses), refsOf(byText)), p.unsketched, p.scope.end(), q.model.ID, depth, p.scope.at(0))
 		// Look further down if the cut was close, or most guesses were not routable.
 		if err != nil || len(guesses) < count || len(hits) == depth && hits[depth-1].Score >= guesses[count/2].Score {
 			return hits, err

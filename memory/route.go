@@ -152,6 +152,7 @@ func (s *Store) allow(ctx context.Context, tx pgx.Tx, reader string, found []mat
 		}
 		allowed = append(allowed, m)
 	}
-	_, err := tx.Exec(ctx, `UPDATE readers SET shown = $2 WHERE name = $1`, reader, shown)
+	// A read need not wait for the disk. If Postgres crashes, it forgets under a second of counting.
+	_, err := tx.Exec(ctx, `UPDATE readers SET shown = $2 WHERE name = $1 RETURNING set_config('synchronous_commit', 'off', true)`, reader, shown)
 	return allowed, err
 }

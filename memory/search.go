@@ -32,6 +32,16 @@ func (q *search) run(ctx context.Context, tx pgx.Tx, limit int) ([]match, error)
 	if err != nil || len(shelves) == 0 {
 		return nil, err
 	}
+	var lookups []*lookup
+	for _, scope := range shelves {
+		if q.vector != nil && scope.ModelID == q.model.ID {
+			p, err := q.beginLookup(ctx, tx, scope)
+			if err != nil {
+				return nil, err
+			}
+			lookups = append(lookups, p)
+		}
+	}
 	lists, err := query[posting](ctx, tx, `SELECT term, block, entries FROM postings WHERE scope_id = ANY ($1) AND term = ANY ($2)`,
 		column(shelves, func(s shelf) int64 { return s.ID }), q.terms)
 	if err != nil {
@@ -43,17 +53,16 @@ func (q *search) run(ctx context.Context, tx pgx.Tx, limit int) ([]match, error)
 		return nil, err
 	}
 	byText := column(matches, func(m match) hit { return hit{m.Ref, m.score} })
-	shelves = slices.DeleteFunc(shelves, func(s shelf) bool { return q.vector == nil || s.ModelID != q.model.ID })
 	var byMeaning []hit
-	for _, scope := range shelves {
-		hits, err := q.nearest(ctx, tx, scope, byText)
+	for _, p := range lookups {
+		hits, err := q.nearest(ctx, tx, p, byText)
 		if err != nil {
 			return nil, err
 		}
 		byMeaning = append(byMeaning, hits...)
 	}
 	fused := fuse(text, byText, top(byMeaning, depth), func(fact ref) bool {
-		return slices.ContainsFunc(shelves, func(s shelf) bool { return fact >= s.at(0) && fact < s.at(s.Embedded) })
+		return slices.ContainsFunc(lookups, func(p *lookup) bool { return fact >= p.scope.at(0) && fact < p.scope.at(p.scope.Embedded) })
 	})
 	found, err := q.routableOf(ctx, tx, func(count int) []hit { return top(fused, count) }, limit, "id, text")
 	for i := range found {
