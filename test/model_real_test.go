@@ -81,7 +81,7 @@ func TestRealVisionModel(t *testing.T) {
     prompt:
       text: What color is this image?
       images: ["${{ item }}"]
-      schema: {type: object, required: [color], additionalProperties: false, properties: {color: {enum: [red, green, blue]}}}
+      schema: {type: object, required: [color], additionalProperties: false, properties: {color: {type: string}}}
   agree:
     needs: [look]
     when: nodes.look.results.map(r, r.json.color) == ["red", "green"]

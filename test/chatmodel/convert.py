@@ -98,8 +98,10 @@ def write_projector(model: str, output: Path) -> None:
     writer.add_clip_projector_type(config["model_type"])
     writer.add_vision_projection_dim(config["text_config"]["hidden_size"])
     writer.add_vision_projector_scale_factor(config["scale_factor"])
-    writer.add_vision_image_size(eyes["image_size"])
-    writer.add_vision_preproc_image_size(eyes["image_size"])  # one tile, where the model's own 16 would slow the tests
+    # One tile of half the width, where the model's own 16 would take minutes on a small machine.
+    side = eyes["image_size"] // eyes["patch_size"]
+    writer.add_vision_image_size(eyes["image_size"] // 2)
+    writer.add_vision_preproc_image_size(eyes["image_size"] // 2)
     writer.add_vision_patch_size(eyes["patch_size"])
     writer.add_vision_embedding_length(eyes["hidden_size"])
     writer.add_vision_feed_forward_length(eyes["intermediate_size"])
@@ -111,6 +113,8 @@ def write_projector(model: str, output: Path) -> None:
     writer.add_vision_image_std(pictures["image_std"])
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, eyes["num_hidden_layers"])
     for source, tensor in tensors(model):
+        if "position_embedding" in source:
+            tensor = tensor.reshape(side, side, -1)[::2, ::2].reshape(side * side // 4, -1)
         if name := names.get_name(source, (".weight", ".bias")):
             add(writer, name, tensor)
     close(writer)
