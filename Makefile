@@ -24,8 +24,9 @@ test: build ## Run every test, on a Postgres of its own
 bench: build ## Measure speed beside the peers that are on the PATH
 	$(WITH_TOOLS) go run ./test/bench $(BENCH)
 
-lint: ## Run golangci-lint, which includes go vet, and shellcheck
+lint: ## Run golangci-lint, go vet and shellcheck
 	PATH="$(TOOLS)/checks/bin:$$PATH" golangci-lint run ./...
+	go vet ./...
 	shellcheck .ci/* deploy/*.sh deploy/*/*.sh
 
 install: build ## Install under PREFIX, by default ~/.local

@@ -43,7 +43,9 @@ func statusCommands() []*cobra.Command {
 }
 
 func showRun(cmd *cobra.Command, view *record.View) {
-	show := func(colour, text string) { _, _ = fmt.Fprintln(cmd.OutOrStdout(), paint(cmd.OutOrStdout(), colour, plain(text))) }
+	show := func(colour, text string) {
+		_, _ = fmt.Fprintln(cmd.OutOrStdout(), paint(cmd.OutOrStdout(), colour, plain(text)))
+	}
 	show(bold, fmt.Sprintf("Run %s of %s: %s", view.ID, view.Workflow, view.State()))
 	say(cmd, "Started %s in %s", view.Started.Local().Format(time.DateTime), view.Workspace)
 	lines, width := view.Lines(), 0
