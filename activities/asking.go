@@ -92,7 +92,7 @@ func (s *step) logged(startSeq int, work func(stdout, stderr io.Writer) (fields 
 
 // call asks the model, and cuts the question further for as long as the server says that it overflows.
 func (a *asker) call(ctx context.Context, fit func(budget int) (*model.Request, error)) (*model.Reply, error) {
-	var overflow *model.Overflow
+	var overflow *model.OverflowError
 	for previous, refits := -1, 0; ; refits++ {
 		request, err := fit(a.window.Question)
 		if overflow != nil && !passing(err) && (err != nil || refits > maxRefits || request.Tokens()+a.window.Answer >= previous) {

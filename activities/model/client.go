@@ -75,7 +75,7 @@ func (c *Client) local() bool {
 	return strings.EqualFold(host, "localhost") || net.ParseIP(host).IsLoopback() || net.ParseIP(host).IsUnspecified()
 }
 
-// Complete makes a call, trying again for as long as the settings allow. A question that is too long gives an *Overflow.
+// Complete makes a call, trying again for as long as the settings allow. A question that is too long gives an *OverflowError.
 func (c *Client) Complete(ctx context.Context, request *Request) (*Reply, error) {
 	body := request.body()
 	body["model"] = c.model

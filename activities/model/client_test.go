@@ -170,10 +170,10 @@ func TestOverflowShrinksTheWindow(t *testing.T) {
 	server := standin.Start(t)
 	server.Window = 1
 	_, err := hello(t, settings(t, server.URL))
-	if overflow, ok := errors.AsType[*Overflow](err); !ok || overflow.Window != 1 || overflow.Asked != 2 {
+	if overflow, ok := errors.AsType[*OverflowError](err); !ok || overflow.Window != 1 || overflow.Asked != 2 {
 		t.Errorf("got %#v", err)
 	}
-	if got := (Window{12000, 4000}).After(&Overflow{Window: 4000, Asked: 6000}, 12000); got.Question != 6000 {
+	if got := (Window{12000, 4000}).After(&OverflowError{Window: 4000, Asked: 6000}, 12000); got.Question != 6000 {
 		t.Errorf("3000 of the server's tokens are 6000 of ours, not %d", got.Question)
 	}
 }

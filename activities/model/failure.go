@@ -12,8 +12,8 @@ import (
 	"time"
 )
 
-// Overflow is a server's word that the question is longer than the model's window.
-type Overflow struct {
+// OverflowError is a server's word that the question is longer than the model's window.
+type OverflowError struct {
 	// Window and Asked count tokens. They are zero if the server did not say.
 	Window, Asked int
 	// WithAnswer is set if the server counted the room that we asked for the answer.
@@ -21,7 +21,7 @@ type Overflow struct {
 	message    string
 }
 
-func (o *Overflow) Error() string {
+func (o *OverflowError) Error() string {
 	return "the question does not fit the model's context: " + o.message
 }
 
@@ -130,7 +130,7 @@ func (c *Client) explain(f *failure) error {
 	remedy := ""
 	switch {
 	case f.overflow():
-		return &Overflow{Window: f.window, Asked: f.asked, WithAnswer: countsAnswer.MatchString(f.message), message: f.message}
+		return &OverflowError{Window: f.window, Asked: f.asked, WithAnswer: countsAnswer.MatchString(f.message), message: f.message}
 	case f.unreachable && c.local():
 		remedy = fmt.Sprintf("; start a server there, such as `llama-server -m MODEL.gguf --port %s`, or set [llm] %s", cmp.Or(c.base.Port(), "80"), c.setting)
 	case f.unreachable:

@@ -32,7 +32,7 @@ func NewWindow(context int, asked Window) Window {
 }
 
 // After gives a smaller window for a question of this estimated size, which has overflowed.
-func (w Window) After(overflow *Overflow, estimated int) Window {
+func (w Window) After(overflow *OverflowError, estimated int) Window {
 	const leastAnswer = 512
 	if overflow.WithAnswer && w.Answer > max(leastAnswer, estimated/4) {
 		return Window{Question: w.Question, Answer: w.Answer / 2}
