@@ -39,12 +39,12 @@ func (w *Worker) Register(registry worker.ActivityRegistry) {
 	registry.RegisterDynamicActivity(w.namedStep, activity.DynamicRegisterOptions{})
 }
 
-// brokenRun is a fault that no retry can mend.
-type brokenRun struct{ error }
+// brokenRunError is a fault that no retry can mend.
+type brokenRunError struct{ error }
 
 // forTemporal lets an error's type decide whether Temporal tries again.
 func forTemporal(err error) error {
-	if _, broken := errors.AsType[*brokenRun](err); broken || errors.Is(err, record.ErrNoRun) {
+	if _, broken := errors.AsType[*brokenRunError](err); broken || errors.Is(err, record.ErrNoRun) {
 		return temporal.NewNonRetryableApplicationError(err.Error(), "Refused", nil)
 	}
 	return err
@@ -75,7 +75,7 @@ func (w *Worker) open(ctx context.Context, opening workflows.Opening) (workflows
 		launch.Source.Path = opening.File
 		_ = w.Refuse(launch, err)
 	}
-	return opened, forTemporal(&brokenRun{err})
+	return opened, forTemporal(&brokenRunError{err})
 }
 
 func (w *Worker) launchFor(input workflows.Input) (launch Launch, err error) {
@@ -129,7 +129,7 @@ func (w *Worker) step(ctx context.Context, step workflows.Step) (workflows.Outco
 func (w *Worker) namedStep(ctx context.Context, arguments converter.EncodedValues) (workflows.Outcome, error) {
 	var step workflows.Step
 	if err := arguments.Get(&step); err != nil {
-		return workflows.Outcome{}, forTemporal(&brokenRun{err})
+		return workflows.Outcome{}, forTemporal(&brokenRunError{err})
 	}
 	return w.step(ctx, step)
 }
@@ -165,7 +165,7 @@ func (w *Worker) follow(ctx context.Context, step workflows.Step, interval time.
 		select {
 		case <-t.done:
 			outcome, err := s.collect(t)
-			if _, broken := errors.AsType[*brokenRun](err); broken {
+			if _, broken := errors.AsType[*brokenRunError](err); broken {
 				_ = w.Abandon(step.Run, record.Failed, err.Error())
 			}
 			return outcome, forTemporal(err)

@@ -43,7 +43,7 @@ func fault(err error) error {
 func passing(err error) bool {
 	_, paused := errors.AsType[*pause](err)
 	_, unwritten := errors.AsType[*record.WriteError](err)
-	_, broken := errors.AsType[*brokenRun](err)
+	_, broken := errors.AsType[*brokenRunError](err)
 	return paused || unwritten || broken || errors.Is(err, errStopping) || errors.Is(err, errAbandoned)
 }
 

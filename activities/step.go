@@ -56,13 +56,13 @@ type site struct {
 func (s *session) resolve(key string) (*step, error) {
 	p, err := s.plan()
 	if err != nil {
-		return nil, &brokenRun{fmt.Errorf("cannot read the run's workflow: %w", err)}
+		return nil, &brokenRunError{fmt.Errorf("cannot read the run's workflow: %w", err)}
 	}
 	root, err := derive(s, "frame", func() (*frame, error) {
 		return s.newFrame(nil, p.workflow, p.Inputs, s.Header().Workspace)
 	})
 	if err != nil {
-		return nil, &brokenRun{err}
+		return nil, &brokenRunError{err}
 	}
 	current := &step{session: s, key: key, frame: root, index: -1}
 	if key == "" || key == record.ScanKey {
@@ -74,12 +74,12 @@ func (s *session) resolve(key string) (*step, error) {
 		if inner == nil {
 			current = current.callStep(id)
 		} else if current = inner.step(s, id); current.node == nil {
-			return nil, &brokenRun{fmt.Errorf("the workflow has no node %s", key)}
+			return nil, &brokenRunError{fmt.Errorf("the workflow has no node %s", key)}
 		}
 		if isItem {
 			position, _ := strconv.Atoi(index)
 			if current, err = current.itemStep(position); err != nil {
-				return nil, &brokenRun{err}
+				return nil, &brokenRunError{err}
 			}
 		}
 		if len(segments) == 1 {
@@ -87,7 +87,7 @@ func (s *session) resolve(key string) (*step, error) {
 		}
 		number, _ := strconv.Atoi(pass)
 		if inner, err = current.inside(number); err != nil {
-			return nil, &brokenRun{err}
+			return nil, &brokenRunError{err}
 		}
 	}
 }

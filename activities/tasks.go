@@ -53,7 +53,7 @@ func (s *session) task(key string) (*task, error) {
 func (s *session) finish(key string, t *task) {
 	if crash := recover(); crash != nil { // one step's bug must not take every run down
 		s.Log.Error("a step crashed", "run", s.id, "key", key, "panic", crash, "stack", string(debug.Stack()))
-		t.err = &brokenRun{fmt.Errorf("internal error in %s: %v; engine.log has the details", record.NodeID(key), crash)}
+		t.err = &brokenRunError{fmt.Errorf("internal error in %s: %v; engine.log has the details", record.NodeID(key), crash)}
 	}
 	t.cancel(nil)
 	s.taskMu.Lock()

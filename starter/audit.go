@@ -55,7 +55,7 @@ func auditCommands() []*cobra.Command {
 				err = report.print(cmd)
 			}
 			if err == nil && !report.Verified {
-				return exitStatus(exitRefused)
+				return exitError(exitRefused)
 			}
 			return err
 		},

@@ -77,7 +77,7 @@ func reportFaults(cmd *cobra.Command, faults graph.Errors) error {
 			return err
 		}
 	}
-	return exitStatus(exitUnable)
+	return exitError(exitUnable)
 }
 
 func runGraph(cmd *cobra.Command, args []string) error {

@@ -51,7 +51,7 @@ func runDoctor(cmd *cobra.Command, _ []string) error {
 		return err
 	}
 	if !healthy {
-		return exitStatus(exitRefused)
+		return exitError(exitRefused)
 	}
 	return nil
 }

@@ -82,7 +82,7 @@ func printEventArray(cmd *cobra.Command, client *bus.Client, query bus.Query) er
 	_, _ = io.WriteString(out, "]\n")
 	if err != nil {
 		cmd.PrintErrln("autonomic:", plain(err.Error()))
-		return exitStatus(exitUnable)
+		return exitError(exitUnable)
 	}
 	return nil
 }

@@ -21,10 +21,10 @@ const (
 	exitInterrupted = 130 // 128 + SIGINT: the user detached from a run that goes on
 )
 
-// exitStatus ends the command with that status, printing nothing more.
-type exitStatus int
+// exitError ends the command with that status, printing nothing more.
+type exitError int
 
-func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+func (s exitError) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 // Main runs the command line and returns the exit status.
 // A command's context ends at the first SIGINT or SIGTERM; the second kills the process.
@@ -34,7 +34,7 @@ func Main() int {
 	context.AfterFunc(ctx, stop)
 
 	cmd, err := rootCommand().ExecuteContextC(ctx)
-	if status, ok := errors.AsType[exitStatus](err); ok {
+	if status, ok := errors.AsType[exitError](err); ok {
 		return int(status)
 	}
 	if err == nil {
@@ -83,7 +83,7 @@ func explainUsage(parent *cobra.Command) {
 			cmd.Args = cobra.NoArgs
 			cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 				cmd.PrintErr(cmd.UsageString())
-				return exitStatus(exitUnable)
+				return exitError(exitUnable)
 			}
 		}
 		if check := cmd.Args; check != nil {

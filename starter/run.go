@@ -161,11 +161,11 @@ func (e *engine) attend(cmd *cobra.Command, id string, seq int, detach, quiet bo
 	}
 	switch {
 	case detached:
-		return exitStatus(exitInterrupted)
+		return exitError(exitInterrupted)
 	case detach || view.Result.State == record.Succeeded:
 		return nil
 	case view.Result.Fault:
-		return exitStatus(exitUnable)
+		return exitError(exitUnable)
 	}
-	return exitStatus(exitRefused)
+	return exitError(exitRefused)
 }

@@ -105,7 +105,7 @@ func (c *sandboxCall) run(cmd *cobra.Command, argv []string) error {
 		explainResult(cmd.ErrOrStderr(), result)
 	}
 	if err == nil && result.ExitCode != 0 {
-		return exitStatus(result.ExitCode)
+		return exitError(result.ExitCode)
 	}
 	return err
 }

@@ -47,7 +47,7 @@ func scanCommand() *cobra.Command {
 				printScan(cmd.OutOrStdout(), report)
 			}
 			if err == nil && len(report.Blocking()) > 0 {
-				return exitStatus(exitRefused)
+				return exitError(exitRefused)
 			}
 			return err
 		},

@@ -56,7 +56,7 @@ func validateCommands() []*cobra.Command {
 			case err := <-done:
 				return err
 			case <-cmd.Context().Done():
-				return exitStatus(exitUnable)
+				return exitError(exitUnable)
 			}
 		},
 	}
@@ -80,7 +80,7 @@ func validateOne(cmd *cobra.Command, v *validator.Validator, language string, in
 		_, err = fmt.Fprintf(out, "%s (%s): %s\n", paint(out, red, "rejected"), plain(verdict.Rule), plain(verdict.Message))
 	}
 	if err == nil && !verdict.OK {
-		return exitStatus(exitRefused)
+		return exitError(exitRefused)
 	}
 	return err
 }
@@ -117,7 +117,7 @@ func validateLines(cmd *cobra.Command, v *validator.Validator, language string, 
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
 		return fmt.Errorf("input line %d is longer than %d MiB; give one command a line", number, longestLine>>20)
 	}
-	return cmp.Or[error](lines.Err(), exitStatus(status))
+	return cmp.Or[error](lines.Err(), exitError(status))
 }
 
 func validateLine(v *validator.Validator, language string, line []byte) (validator.Verdict, error) {

@@ -103,7 +103,7 @@ nodes:
 	u.Eventually("a VM to wait for the step", func() bool { return runningVMs(u) == 1 })
 	u.Exits(0, "approve", request.Request)
 	u.Await(id, "succeeded")
-	if got := u.Shell("git fsck --no-dangling; cat file; git show origin/done:file; git -C " + remote + "/repo.git show done:file"); got != "mine\nnew\nnew" {
+	if got := u.Shell("git fsck --no-dangling; cat file; git show refs/autonomic/" + id + ":file; git -C " + remote + "/repo.git show done:file"); got != "mine\nnew\nnew" {
 		t.Errorf("got %q", got)
 	}
 	vmKeptSecret(u, "push-token-1234")

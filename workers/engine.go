@@ -186,7 +186,7 @@ func (e *Engine) startWorker() error {
 			e.log.Warn("cannot tell whether a run is still open", "run", id, "error", err)
 		}
 	}
-	worker.SetBinaryChecksum(control.Build()) //nolint:staticcheck // else the SDK hashes the whole executable
+	worker.SetBinaryChecksum(control.Build()) // else the SDK hashes the whole executable
 	worker.SetStickyWorkflowCacheSize(cachedWorkflows)
 	for _, queue := range slices.Compact([]string{e.worker.TaskQueue, workflows.TaskQueue}) {
 		w := worker.New(e.backend.Client, queue, worker.Options{

@@ -94,8 +94,8 @@ func megabytes(b *bench, pid int, field string) int {
 
 func processorTime(b *bench, pid int) time.Duration {
 	const userField, tick = 13, 10 * time.Millisecond
-	var user, system time.Duration
+	var user, system int64
 	_, err := fmt.Sscan(strings.Join(strings.Fields(procFile(b, pid, "stat"))[userField:], " "), &user, &system)
 	b.must(err)
-	return (user + system) * tick
+	return time.Duration(user+system) * tick
 }

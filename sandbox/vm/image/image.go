@@ -126,7 +126,7 @@ func walkArchive(r io.Reader, visit visitor) error {
 	archive := tar.NewReader(r)
 	for {
 		header, err := archive.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		}
 		if err == nil {
