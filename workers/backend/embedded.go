@@ -77,7 +77,9 @@ func (b *Backend) embed(ctx context.Context, dir string, api net.Listener) error
 		return err
 	}
 	b.closers = append(b.closers, b.conn.Close)
-	options := client.Options{HostPort: inProcessTarget, ConnectionOptions: client.ConnectionOptions{DialOptions: front.dialOptions()}}
+	options := client.Options{HostPort: inProcessTarget, ConnectionOptions: client.ConnectionOptions{
+		DialOptions: front.dialOptions(), GrpcCompression: &client.GrpcCompressionNone{},
+	}}
 	// The frontend declares itself healthy on a goroutine of its own, and turns calls away until then.
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(time.Millisecond) {
 		if err := b.dial(ctx, options); err == nil || ctx.Err() != nil || time.Now().After(deadline) {
