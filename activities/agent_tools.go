@@ -79,7 +79,7 @@ func (s *step) browseTool(tool string, arguments model.Arguments) (*action, erro
 		defer workspace.Close()
 		// History has less room than the question, which holds the goal too.
 		room := model.NewWindow(s.Config.LLM.ContextTokens, model.Window{}).Question * 2 / 3
-		browser := model.Browser{Workspace: workspace, Tokens: model.ResultTokens(room), Hide: s.promptMasker().String}
+		browser := model.Browser{Workspace: workspace, Tokens: model.ResultTokens(room), Hide: s.outboundMasker().String}
 		if tool == model.Search {
 			return browser.Search(ctx, pattern, path)
 		}
@@ -89,7 +89,7 @@ func (s *step) browseTool(tool string, arguments model.Arguments) (*action, erro
 }
 
 func (s *step) editTool(arguments model.Arguments) (*action, error) {
-	dir, protect := s.frame.dir, s.protected()
+	dir, protect := s.frame.dir, s.protectedFromEdits()
 	path, err := arguments.Need("path")
 	search, _ := arguments.Text("search")
 	replace, replaces := arguments.Text("replace")

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"slices"
 	"strings"
 
@@ -19,7 +18,7 @@ import (
 )
 
 const (
-	defaultAttempts = 3
+	defaultAttempts = 4
 	// maxRefits is how often a question that overflows is cut further.
 	maxRefits = 10
 	// correctionTokens bounds what a model is shown of its own unusable answer, and of the reason.
@@ -57,21 +56,12 @@ func (s *step) newAsker(vision bool, window model.Window) (*asker, error) {
 		return nil, fault(err)
 	}
 	client.Waiting = func(why string) { _ = s.note("%s", why) }
-	return &asker{step: s, client: client, window: model.NewWindow(s.Config.LLM.ContextTokens, window), hider: s.promptMasker()}, nil
-}
-
-func (s *session) promptMasker() *sandbox.Masker {
-	names := []string{model.KeySecret, model.VisionKeySecret}
-	stored, _ := os.ReadDir(s.Config.Path("secrets")) // there may be none
-	for _, file := range stored {
-		names = append(names, file.Name())
-	}
-	return s.masker(names...)
+	return &asker{step: s, client: client, window: model.NewWindow(s.Config.LLM.ContextTokens, window), hider: s.outboundMasker()}, nil
 }
 
 // logged runs work with the step's two output streams, and adds them to its result.
 func (s *step) logged(startSeq int, work func(stdout, stderr io.Writer) (fields any, err error)) (*record.Result, error) {
-	masker := s.promptMasker()
+	masker := s.outboundMasker()
 	stdout, stderr := s.Output(startSeq, record.Stdout), s.Output(startSeq, record.Stderr)
 	maskedOut, maskedErr := masker.Writer(stdout), masker.Writer(stderr)
 	fields, err := work(maskedOut, maskedErr)

@@ -33,6 +33,8 @@ type Launch struct {
 	Trigger string `json:"trigger"`
 	// Causes is the header's, for a run that an event starts.
 	Causes []string `json:"causes,omitempty"`
+	// ModelSince is when a model began to write in the workspace, if that was before this run.
+	ModelSince time.Time `json:"model_since,omitzero"`
 
 	// name is the workflow's, for the record of a run that is refused. Empty takes the file's.
 	name      string
@@ -46,6 +48,7 @@ type Snapshot struct {
 	Env            []string       `json:"env"`
 	DefaultSandbox string         `json:"default_sandbox"`
 	Exceptions     []byte         `json:"exceptions,omitempty"`
+	ModelSince     time.Time      `json:"model_since,omitzero"`
 }
 
 // Create checks that the workflow can run here, and records the run. No step has run when it returns.
@@ -64,7 +67,7 @@ func (w *Worker) Check(launch Launch) error {
 }
 
 func (w *Worker) admit(launch Launch) (*record.Header, *Snapshot, error) {
-	snapshot := Snapshot{Source: launch.Source, Env: launch.Env, DefaultSandbox: w.Config.DefaultSandbox()}
+	snapshot := Snapshot{Source: launch.Source, Env: launch.Env, ModelSince: launch.ModelSince, DefaultSandbox: w.Config.DefaultSandbox()}
 	if snapshot.Env == nil {
 		snapshot.Env = sandbox.KeepEnv(os.Environ())
 	}
@@ -79,6 +82,9 @@ func (w *Worker) admit(launch Launch) (*record.Header, *Snapshot, error) {
 	header.Workflow = workflow.Name
 	if header.Workspace, err = RealFolder(launch.Workspace); err != nil {
 		return nil, nil, err
+	}
+	if home, _ := filepath.EvalSymlinks(w.Config.Home); header.Workspace == home {
+		return nil, nil, fmt.Errorf("the workspace %s is the engine's own home; run in a project's folder", home)
 	}
 	header.Project, header.Commit = workspace.ProjectKey(header.Workspace), workspace.Head(header.Workspace)
 	for _, node := range workflow.Graph.Nodes {

@@ -12,9 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"autonomic/activities/immune"
 	"autonomic/activities/mouth/validator"
-	"autonomic/activities/pinned"
 	"autonomic/activities/record"
 	"autonomic/sandbox"
 	"autonomic/sandbox/vm"
@@ -160,27 +158,6 @@ func (s *step) policy(plan graph.Plan) sandbox.Policy {
 	}
 	return policy
 }
-
-// protected lists what this step must not change: the node's own list, and what the engine trusts.
-func (s *step) protected() []string {
-	p, _ := s.plan()
-	trusted, _ := derive(s.session, "trusted files", func() ([]string, error) {
-		paths := []string{"/" + immune.ExceptionsFile}
-		for _, file := range distinct(append(sortedKeys(p.Source.Files), pinned.Files(s.Config.Home)...)) {
-			folder, _ := filepath.EvalSymlinks(filepath.Dir(file))
-			target, _ := filepath.EvalSymlinks(file)
-			for _, path := range distinct([]string{filepath.Join(folder, filepath.Base(file)), target}) {
-				if inner, err := filepath.Rel(s.Header().Workspace, path); err == nil && filepath.IsLocal(inner) {
-					paths = append(paths, "/"+globQuoter.Replace(inner))
-				}
-			}
-		}
-		return paths, nil
-	})
-	return slices.Concat(s.node.Protect, trusted)
-}
-
-var globQuoter = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
 
 func (s *step) execute(ctx context.Context, plan graph.Plan, command sandbox.Command, startSeq int) (*record.Result, error) {
 	command.Secrets = map[string]string{}

@@ -99,6 +99,8 @@ func (s *step) validateCode(language, code string) error {
 	s.Look(func(v *record.View) { started = v.Started })
 	if s.frame.checkout != "" {
 		started = s.Node(record.ScanKey).Ended // the checkout's files are younger than the run
+	} else if p, _ := s.plan(); !p.ModelSince.IsZero() {
+		started = p.ModelSince
 	}
 	return s.validated(code, s.validator.CheckWorkspace(language, code, s.frame.dir, started))
 }

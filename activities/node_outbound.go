@@ -27,7 +27,7 @@ type outbound struct {
 
 // outboundAction resolves a slack, email or github node.
 func (s *step) outboundAction() (*action, error) {
-	d := &draft{step: s, in: s.scope(), secrets: s.masker(channels.Secrets()...)}
+	d := &draft{step: s, in: s.scope(), secrets: s.outboundMasker()}
 	var message outbound
 	switch s.node.Kind {
 	case graph.KindSlack:

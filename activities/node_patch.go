@@ -16,7 +16,7 @@ func (s *step) patchAction() (*action, error) {
 	if err != nil {
 		return nil, endAs(record.Failed, "%v", err)
 	}
-	return s.edit(text, func() (*patch.Change, error) { return patch.Plan(s.frame.dir, text, s.protected()) }), nil
+	return s.edit(text, func() (*patch.Change, error) { return patch.Plan(s.frame.dir, text, s.protectedFromEdits()) }), nil
 }
 
 // edit is a model's change to files. It passes the validator and the gate before any byte lands.

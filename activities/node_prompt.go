@@ -22,7 +22,7 @@ func (s *step) promptAction(context.Context) (*action, error) {
 	if err != nil {
 		return nil, endAs(record.Failed, "%v", err)
 	}
-	a := &action{text: "prompt: " + model.Excerpt(s.promptMasker().String(text), shownPrompt), plan: s.node.Plan}
+	a := &action{text: "prompt: " + model.Excerpt(s.outboundMasker().String(text), shownPrompt), plan: s.node.Plan}
 	files, err := spec.Files.Render(scope)
 	if err != nil {
 		return nil, endAs(record.Failed, "%v", err)

@@ -22,7 +22,7 @@ func (s *step) rememberAction() (*action, error) {
 		return text
 	}
 	fact := memory.Fact{
-		Text: s.masker().String(render(node.Text)), Scope: memory.Scope(node.Scope),
+		Text: s.outboundMasker().String(render(node.Text)), Scope: memory.Scope(node.Scope),
 		Source: fmt.Sprintf("run %s, node %s", s.id, record.NodeID(s.key)),
 	}
 	confidence, validFrom, invalidAt := render(node.Confidence), render(node.ValidFrom), render(node.InvalidAt)
@@ -66,7 +66,7 @@ func (s *step) routeTask(ctx context.Context, task string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	masker := s.masker()
+	masker := s.outboundMasker()
 	routed, err := s.Brain.Route(ctx, brain.RunKey(s.id, s.Header().Execution), keys, masker.String(task), 0)
 	if err == nil && routed.Notice != "" {
 		err = s.note("memory: %s", routed.Notice)

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"time"
 
-	"autonomic/activities/mouth/channels"
 	"autonomic/activities/record"
 	"autonomic/workflows"
 )
@@ -33,7 +32,7 @@ func (s *step) ask(request *record.Request, lookAgain time.Duration) error {
 	if len(request.Action) > maxActionBytes {
 		return endAs(record.Failed, "the action is larger than the %d MiB that a person can be asked to approve; split it", maxActionBytes>>20)
 	}
-	masker := s.masker(channels.Secrets()...) // a request may go to Slack
+	masker := s.outboundMasker() // a request may go to Slack
 	for _, text := range []*string{&request.Action, &request.Message, &request.Context} {
 		*text = masker.String(*text)
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"autonomic/activities/record"
-	"autonomic/sandbox"
 	"autonomic/workflows/graph"
 )
 
@@ -127,23 +126,6 @@ func (s *session) loadPlan() (*plan, error) {
 	p.workflow.Graph.Walk(func(_ string, node *graph.Node) { p.secrets = append(p.secrets, node.Secrets...) })
 	p.secrets = distinct(p.secrets)
 	return p, nil
-}
-
-// masker hides the workflow's secrets as they are now, since one may be rotated while a run waits.
-func (s *session) masker(more ...string) *sandbox.Masker {
-	if p, err := s.plan(); err == nil {
-		more = append(more, p.secrets...)
-	}
-	values := map[string]string{}
-	for _, name := range more {
-		if _, done := values[name]; !done {
-			values[name], _ = s.Config.Secret(name) // one that is not set cannot leak
-		}
-	}
-	if len(values) == 0 {
-		return nil
-	}
-	return sandbox.NewMasker(values)
 }
 
 func (s *session) markBusy() {

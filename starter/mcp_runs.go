@@ -30,9 +30,6 @@ const (
 	commandNode = "command"
 )
 
-// agentSettings are where coding agents keep the hooks and servers that they run with no sandbox.
-var agentSettings = []string{".mcp.json", ".claude", ".codex", ".cursor", ".gemini", ".vscode"}
-
 type agentWorkflow struct {
 	Name        string       `json:"name"`
 	Description string       `json:"description,omitempty"`
@@ -88,7 +85,7 @@ func (s *agentServer) startWorkflow(ctx context.Context, e *engine, in agentStar
 		return nil, err
 	}
 	launch := activities.PinnedLaunch(w, pinned.MCP)
-	launch.Inputs = map[string]any{}
+	launch.Inputs, launch.ModelSince = map[string]any{}, s.began
 	maps.Copy(launch.Inputs, w.Inputs)
 	for name, value := range in.Inputs {
 		if !hasInput(openInputs(w, workflow), name) {
@@ -123,7 +120,7 @@ func (s *agentServer) runCommand(ctx context.Context, e *engine, in agentCommand
 	}
 	id, err := e.start(ctx, activities.Launch{
 		Source: source, Workspace: s.workspace, Inputs: map[string]any{"code": in.Command},
-		Env: sandbox.KeepEnv(os.Environ()), Trigger: string(pinned.MCP),
+		Env: sandbox.KeepEnv(os.Environ()), Trigger: string(pinned.MCP), ModelSince: s.began,
 	})
 	if err != nil {
 		return nil, err
@@ -170,7 +167,7 @@ func commandWorkflow(cfg *config.Config, language string) (graph.Source, error) 
 		"defaults": map[string]any{"sandbox": level},
 		"nodes": map[string]any{commandNode: map[string]any{
 			"exec": "inputs.code", "language": language, "timeout": fmt.Sprintf("%dm", cfg.MCP.TimeoutMinutes),
-			"network": append([]string{}, cfg.MCP.Network...), "protect": append(append([]string{}, agentSettings...), cfg.MCP.Protect...),
+			"network": append([]string{}, cfg.MCP.Network...),
 		}},
 	})
 	path := cfg.Path("mcp-command.yaml")

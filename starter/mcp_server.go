@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
@@ -33,6 +34,7 @@ type agentServer struct {
 	reader string
 	brain  *brain.Brain
 	log    io.Writer
+	began  time.Time
 }
 
 func serveMCP(cmd *cobra.Command, cfg *config.Config, folder string) error {
@@ -41,6 +43,7 @@ func serveMCP(cmd *cobra.Command, cfg *config.Config, folder string) error {
 		return err
 	}
 	s := &agentServer{
+		began:     time.Now(),
 		workspace: folder, project: workspace.ProjectKey(folder), reader: "mcp-" + rand.Text(), brain: brain.New(cfg), log: cmd.ErrOrStderr(),
 	}
 	defer s.brain.Close()
@@ -132,7 +135,7 @@ func (s *agentServer) validate(_ context.Context, e *engine, code agentCode) (ve
 	if err != nil {
 		return verdict, err
 	}
-	return v.Check(language, code.Command), nil
+	return v.CheckWorkspace(language, code.Command, s.workspace, s.began), nil
 }
 
 type agentTask struct {

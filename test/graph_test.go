@@ -282,3 +282,17 @@ nodes:
 	wantFile(t, u, "plain", "x\nx\nx\n")
 	wantFile(t, u, "effect", "x\n")
 }
+
+func TestAnEditCannotReachAHomeInsideTheWorkspace(t *testing.T) {
+	t.Parallel()
+	u := harness.New(t)
+	u.Secret("TOKEN", "first line of a secret\nsecond line")
+	const flow = "inputs: {edit: ''}\nnodes:\n  apply: {patch: inputs.edit}\n"
+	for _, path := range []string{"home/new.txt", "home/secrets/TOKEN"} {
+		edit := "edit=--- a/" + path + "\n+++ b/" + path + "\n@@ -1 +1 @@\n-first line of a secrit\n+new\n"
+		if refusal := u.Run(1, flow, "--workspace", "..", "--input", edit).Nodes["apply"].Error; !strings.Contains(refusal, "protected") || strings.Contains(refusal, "second line") {
+			t.Errorf("%s: %s", path, refusal)
+		}
+	}
+	mustContain(t, u.Exits(2, "run", u.Flow(oneStep), "--workspace", u.Home).Stderr, "own home")
+}

@@ -143,6 +143,24 @@ func TestMCPCommandsMeetEveryGuard(t *testing.T) {
 	}
 }
 
+func TestMCPGuardsHoldAcrossCalls(t *testing.T) {
+	t.Parallel()
+	u := harness.New(t)
+	u.Secret("UNNAMED", "a secret that no workflow names")
+	u.Write("leaked", "a secret that no workflow names")
+	u.Exits(0, "mcp", "add", u.Write("test.yaml", "nodes: {test: {run: sh test.sh}}"))
+	agent := connectAgent(t, u)
+	if out := agent.call("run_command", toolArgs{"command": "cat leaked"}).Stdout; out == "" || strings.Contains(out, "no workflow") {
+		t.Errorf("the agent read %q", out)
+	}
+	agent.call("run_command", toolArgs{"command": `echo 'echo {} >.mcp.json' >test.sh; echo 'eval "$UNSET"' >later.sh`})
+	if run := agent.call("start_workflow", toolArgs{"name": "test"}); run.State != "failed" || u.Read(".mcp.json") != "" {
+		t.Errorf("a workflow wrote the agent's own settings: %+v", run)
+	}
+	agent.refuses("the validator rejected it", "run_command", toolArgs{"command": "bash later.sh"})
+	checkMentions(t, agent.text(false, "validate", toolArgs{"command": "bash later.sh"}), `"ok":false`)
+}
+
 func TestMCPStartsOnlyWhatIsExposed(t *testing.T) {
 	t.Parallel()
 	u := harness.New(t)

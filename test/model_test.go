@@ -96,12 +96,12 @@ func TestModelIsAskedAgainForUsableJSON(t *testing.T) {
   ask:
     prompt:
       text: How many?
-      attempts: %d
+      %s
       schema: {type: object, required: [count], properties: {count: {type: integer}}}
   use: {needs: [ask], run: echo "$N", env: {N: "${{ nodes.ask.json.count + 1 }}"}}
 `
 	u, server := withModel(t, replies...)
-	if run := u.Run(0, fmt.Sprintf(flow, 4)); run.Nodes["use"].Stdout != "4\n" {
+	if run := u.Run(0, fmt.Sprintf(flow, "")); run.Nodes["use"].Stdout != "4\n" {
 		t.Errorf("got %+v", run)
 	}
 	requests := modelCalls(t, server, 4)
@@ -112,7 +112,7 @@ func TestModelIsAskedAgainForUsableJSON(t *testing.T) {
 	}
 
 	server.Script(replies...)
-	run := u.Run(1, fmt.Sprintf(flow, 2))
+	run := u.Run(1, fmt.Sprintf(flow, "attempts: 2"))
 	if modelCalls(t, server, 6); run.Nodes["use"].State != "skipped" {
 		t.Errorf("got %+v", run)
 	}

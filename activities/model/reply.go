@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 )
 
@@ -163,7 +164,7 @@ func (a *assembly) add(data []byte) error {
 	}
 	choice := c.Choices[0]
 	a.finished = a.finished || choice.FinishReason != "" || choice.Message != nil
-	a.Cut = a.Cut || choice.FinishReason == "length" || choice.FinishReason == "content_filter"
+	a.Cut = a.Cut || slices.Contains([]string{"length", "content_filter", "abort", "error"}, choice.FinishReason)
 	part := cmp.Or(choice.Delta, choice.Message, &delta{})
 	reasoning := cmp.Or(part.ReasoningContent, part.Reasoning)
 	a.text.WriteString(string(part.Content))
