@@ -79,13 +79,17 @@ func (c *chaos) start() {
 
 // attend answers what waits, and checks the runs that have ended.
 func (c *chaos) attend() {
-	for _, request := range c.Requests() {
+	requests, err := record.Home(c.Home).Pending()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+	for _, request := range requests {
 		view, err := record.Home(c.Home).Read(request.Run, nil)
 		if err != nil {
 			c.t.Fatal(err)
 		}
 		ledger := filepath.Join(c.ledgers, filepath.Base(view.Workspace))
-		args := []string{"approve", request.Request}
+		args := []string{"approve", request.ID}
 		if entries := c.Read(ledger); request.Kind == "approval" && !strings.Contains(entries, "4-approved") {
 			c.Write(ledger, entries+"4-approved\n")
 		} else if request.Kind == "outcome_unknown" && !strings.Contains(entries, "5-published") {
@@ -166,7 +170,7 @@ func TestRandomKills(t *testing.T) {
 			select {
 			case <-killed:
 				alive = false
-			default:
+			case <-time.After(10 * time.Millisecond):
 			}
 		}
 	}
