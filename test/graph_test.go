@@ -179,7 +179,10 @@ nodes:
   list: {run: 'echo "[$(seq -s, 1100)]"'}
   many: {needs: [list], for_each: nodes.list.json, max_parallel: 1100, loop: {max: 1, nodes: {ok: {approval: {}}}}}
 `)
-	u.Eventually("every request", func() bool { return len(u.Requests()) == 1100 })
+	u.Eventually("every request", func() bool {
+		open, _ := filepath.Glob(filepath.Join(u.Home, "requests", "open", "req-??????????"))
+		return len(open) == 1100
+	})
 	u.Exits(0, "approve", u.Requests()[7].Request)
 	u.Exits(0, "cancel", id)
 	u.Await(id, "cancelled")

@@ -8,8 +8,12 @@ import (
 	"go.temporal.io/sdk/workflow"
 )
 
-// callsPerExecution keeps a history short enough to replay well within a workflow task's timeout.
-const callsPerExecution = 1000
+const (
+	// callsPerExecution keeps a history short enough to replay well within a workflow task's timeout.
+	callsPerExecution = 1000
+	// maxLocals bounds the local activities in flight, each of which has a coroutine of the SDK's.
+	maxLocals = 64
+)
 
 // run is the interpreter. It is one loop, because the SDK switches to every coroutine at every event,
 // and a coroutine for each step would make a wide graph's cost quadratic.
@@ -77,7 +81,7 @@ func (r *run) full() bool {
 
 // begin hands the worker each step that is due, and each new one that there is room for.
 func (r *run) begin() {
-	for !r.full() && !r.task.ending {
+	for !r.full() && !r.task.ending && r.locals < maxLocals {
 		if len(r.due) == 0 && (r.busy >= r.parallel || !r.admit()) {
 			return
 		}

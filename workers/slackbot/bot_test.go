@@ -52,10 +52,10 @@ func TestOnlyAnApproversPlainAnswerInTheThreadDecides(t *testing.T) {
 	f.ok(f.slack.Deliver(f.slack.Add(standin.Message{User: "U1", BotID: "B2", Thread: m.TS, Text: "yes"}), 0))
 	f.say("U9", m, "yes")
 	f.ok(f.slack.Click("U9", m, "Approve"))
+	f.posted("U9 is not in [mouth] slack_approvers", 2)
 	bare := f.say("U1", standin.Message{}, "yes")
 	f.ok(f.slack.Deliver(bare, 1))
 	f.say("U1", bare, "yes")
-	f.posted("U9 is not in [mouth] slack_approvers", 2)
 	f.posted(`Type just "yes"`, 1)
 	if pointer := f.posted("in the channel decides nothing", 1); !strings.Contains(pointer.Text, strings.ReplaceAll(m.TS, ".", "")) {
 		t.Errorf("no link to the thread in %s", pointer.Text)
