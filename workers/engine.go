@@ -31,7 +31,7 @@ import (
 var Version = "dev"
 
 // cachedWorkflows bounds the runs whose interpreter stays in memory. The others are replayed when they wake.
-const cachedWorkflows = 512
+const cachedWorkflows = 256
 
 // ErrRunning is Open's error when another engine has the home.
 var ErrRunning = errors.New("an engine is already running on this home")
@@ -78,6 +78,7 @@ func Open(ctx context.Context, cfg *config.Config, log *slog.Logger, background 
 		}
 	}
 	close(e.opened)
+	go e.trimWhenQuiet()
 	return e, nil
 }
 
