@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"runtime"
 	"slices"
 	"sync"
 	"syscall"
@@ -195,7 +196,9 @@ func (e *Engine) startWorker() error {
 			// A busy machine is no deadlock, and the interpreter has no loop that fails to yield.
 			DeadlockDetectionTimeout:           time.Minute,
 			MaxConcurrentActivityExecutionSize: 100_000,
-			MaxHeartbeatThrottleInterval:       workflows.HeartbeatTimeout / 3,
+			// With more runs at once, quick steps would outlast their local activities and each cost a round trip.
+			MaxConcurrentWorkflowTaskExecutionSize: 6 * runtime.GOMAXPROCS(0),
+			MaxHeartbeatThrottleInterval:           workflows.HeartbeatTimeout / 3,
 		})
 		e.register(w)
 		if err := w.Start(); err != nil {

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
 	"time"
 
 	"autonomic/activities/immune"
@@ -75,27 +74,36 @@ func offlineUser(b *bench) *harness.User {
 	return u
 }
 
-// runScanner returns the peak memory in MiB. Both scanners exit 1 when they find something.
-func runScanner(b *bench, u *harness.User, cmd *exec.Cmd) int64 {
+// runScanner allows for exit status 1, which both scanners give when they find something.
+func runScanner(b *bench, u *harness.User, cmd *exec.Cmd) {
 	if result := u.Finish(cmd); result.Exit > 1 {
 		b.Fatalf("%s: %s", cmd, result)
 	}
-	return cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss >> 10
+}
+
+// peakOf runs a command of ours from a small parent, since a child's peak memory starts at its parent's.
+func peakOf(b *bench, u *harness.User, args ...string) string {
+	const script = `import resource, subprocess, sys
+assert subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL).returncode < 2
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10, "MiB", end="")`
+	result := u.Finish(u.Program("python3", append([]string{"-c", script, harness.Binary(b)}, args...)...))
+	if result.Exit != 0 {
+		b.Fatalf("%s", result)
+	}
+	return result.Stdout
 }
 
 func benchLargerDatabase(b *bench, usual *harness.User, database string) {
-	scan := func(u *harness.User) int64 {
-		return runScanner(b, u, u.Command("scan", "--json", "--manifest", need.DataDir("projects", largestProject)))
-	}
-	// A child's peak starts at its parent's, so it is read before this process grows.
-	b.row("1,937 packages, peak memory", fmt.Sprintf("%d MiB", scan(usual)), "100 MiB")
+	args := []string{"scan", "--json", "--manifest", need.DataDir("projects", largestProject)}
+	scan := func(u *harness.User) { runScanner(b, u, u.Command(args...)) }
+	b.row("1,937 packages, peak memory", peakOf(b, usual, args...), "100 MiB")
 
 	larger, folder := offlineUser(b), b.TempDir()
 	b.must(os.Mkdir(filepath.Join(folder, "npm"), 0o755))
 	multiplyArchive(b, filepath.Join(database, "npm", "all.zip"), filepath.Join(folder, "npm", "all.zip"), 10)
 	start := time.Now()
-	peak := runScanner(b, larger, larger.Command("osv", "update", "npm", "--from", folder))
-	b.row("Index npm's database, ten times the size", fmt.Sprintf("%s, %d MiB", short(time.Since(start)), peak), "")
+	peak := peakOf(b, larger, "osv", "update", "npm", "--from", folder)
+	b.row("Index npm's database, ten times the size", fmt.Sprintf("%s, %s", short(time.Since(start)), peak), "")
 
 	times := medians(15, func() { scan(usual) }, func() { scan(larger) })
 	b.row("1,937 packages", times[0], "150ms")
