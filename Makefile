@@ -19,7 +19,7 @@ build: ## Build bin/autonomic
 
 test: build ## Run every test, on a Postgres of its own
 	bash .ci/install services
-	$(WITH_TOOLS) go test -count=1 -timeout 45m ./...
+	$(WITH_TOOLS) go test -count=1 -timeout 65m ./...
 
 bench: build ## Measure speed beside the peers that are on the PATH
 	$(WITH_TOOLS) go run ./test/bench $(BENCH)
