@@ -142,6 +142,7 @@ func (w *Worker) record(header record.Header, snapshot *Snapshot) error {
 			return journal, err
 		}
 		created = true
+		w.listAsBusy(header.ID) // first, or a crash could leave a run that Temporal never hears of and nothing ends
 		return w.Store.Create(header, snapshot)
 	})
 	if err != nil {

@@ -134,9 +134,13 @@ func (s *session) markBusy() {
 	s.busy = true
 	s.mu.Unlock()
 	if !was {
-		// Only a hint: without it the run goes on after Temporal's timeouts.
-		_ = os.WriteFile(s.Config.Path(busyDir, record.FileName(s.id)), nil, 0o600)
+		s.listAsBusy(s.id)
 	}
+}
+
+// listAsBusy has the next engine look at a run as soon as it starts.
+func (w *Worker) listAsBusy(id string) {
+	_ = os.WriteFile(w.Config.Path(busyDir, record.FileName(id)), nil, 0o600) // a disk that refuses this refuses the journal too
 }
 
 // Settle takes a run off the list that Busy returns.
